@@ -15,9 +15,10 @@
 
 namespace shoal {
 
-using Op = std::variant<Embed, RmsNorm, MatMul, GatedMatMul, RotaryTable, RotateAndCache, Attend,
-                        Sample, Route, CountChoices, ChooseReplicas, PackDispatch, GroupByExpert,
-                        RunExperts, RouteAndRunAlone, Combine>;
+using Op =
+    std::variant<Embed, RmsNorm, MatMul, GatedMatMul, HeadMatMul, GateRows, RotaryTable,
+                 RotateAndCache, RotateAndCacheLatents, Attend, Sample, Route, CountChoices,
+                 ChooseReplicas, PackDispatch, GroupByExpert, RunExperts, RouteAndRunAlone, Combine>;
 
 namespace cuda {
 class Queue;
@@ -26,9 +27,9 @@ class Queue;
 // Memory that is backed in aligned runs of this size is the fastest to read.
 inline constexpr size_t kHugePageBytes = size_t{2} << 20;
 
-// Fills `out` with whole rows of a matrix, starting at `first_row`. In a gated matrix the up rows
-// follow the gate rows. May be called from several threads at once.
-using RowReader = std::function<absl::Status(int first_row, absl::Span<Bf16> out)>;
+// Fills `out` with whole rows of SourceRowBytes(), starting at `first_row`. In a gated matrix the up
+// rows follow the gate rows. May be called from several threads at once.
+using RowReader = std::function<absl::Status(int first_row, absl::Span<std::byte> out)>;
 
 // One device. Used by one thread at a time, except where noted.
 //
@@ -89,6 +90,16 @@ class Backend {
 
   // For the transport that launches kernels of its own. Null on any other device.
   virtual cuda::Queue* cuda_queue() { return nullptr; }
+
+  // Sets the size of a blob, and the places in it.
+  ExpertSlots LayOut(ExpertSlots slots) const {
+    constexpr size_t kBlobAlignment = 4096;
+    slots.down_offset = PackedBytes(slots.gate_up());
+    slots.bias_offset = slots.down_offset + PackedBytes(slots.down());
+    slots.blob_bytes =
+        RoundUp(slots.bias_offset + slots.bias_count() * sizeof(float), kBlobAlignment);
+    return slots;
+  }
 
   // CopyNow() from a range that someone else chose.
   absl::Status ReadNow(DeviceBytes from, size_t offset, absl::Span<std::byte> out) {

@@ -46,6 +46,8 @@ struct DeviceRows {
   int width = 0;
 
   constexpr T* row(size_t index) const { return values.address() + index * width; }
+  // The same rows, each from `column` on.
+  DeviceRows From(int column) const { return {values.Slice(column, values.size() - column), width}; }
   DeviceRows<std::byte> bytes() const {
     return {values.bytes(), width * static_cast<int>(sizeof(T))};
   }

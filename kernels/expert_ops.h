@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include "kernels/arithmetic.h"
 #include "kernels/ops.h"
@@ -85,13 +86,27 @@ constexpr Extent TokensOfRound(DeviceCount count, int round, const ExchangeBuffe
   return {first, std::min(std::max(*count.address() - first, 0), +credit)};
 }
 
-// Picks each token's top-k experts by softmax, most likely first; a tie goes to the lower index.
+// How a router's logits become choices and weights.
+struct RouteRule {
+  // Experts are weighed by the softmax and ranked by logit, or else weighed by their sigmoids and
+  // ranked by those plus a bias.
+  bool sigmoid = false;
+  bool renormalize = false;  // Whether the chosen weights are scaled to sum to 1.
+  // The experts are in equal groups, and only those of the best groups can be chosen. A group ranks
+  // as its best expert does, or with sigmoids as the sum of its best two.
+  int groups = 1;  // At most kMaxRouteGroups.
+  int best_groups = 1;
+};
+inline constexpr int kMaxRouteGroups = 32;
+
+// Picks each token's top-k experts, highest first; a tie goes to the lower index.
 struct Route {
   DeviceCount count;
   DeviceRows<float> logits;  // Overwritten.
-  bool renormalize = false;  // Whether the chosen weights are scaled to sum to 1.
+  RouteRule rule;
   DeviceRows<int32_t> experts;
   DeviceRows<float> weights;
+  DeviceSpan<float> bias;  // With sigmoids.
 };
 
 // Counts this worker's tokens for each expert into its own row of `counts`, and clears the others.
@@ -162,16 +177,28 @@ struct GroupByExpert {
   DeviceSpan<int32_t> tally;  // By expert. Its rows are added.
 };
 
+// g * sigmoid(sharpness * g) * (u + up_offset), where g is the gate, cut off at the limit, and u is
+// the up projection, cut off on both sides.
+struct Activation {
+  float sharpness = 1;
+  float limit = std::numeric_limits<float>::infinity();
+  float up_offset = 0;
+};
+
 // Each expert of a layer has its own slot, backed only while the expert is held. The blob in it is
-// the gate and up matrix, then the down matrix.
+// the gate and up matrix, the down matrix, and perhaps the biases of all three as floats.
 struct ExpertSlots {
   DeviceBytes blobs;
   size_t blob_bytes = 0;
   size_t down_offset = 0;
+  size_t bias_offset = 0;
   int hidden_size = 0;
   int intermediate_size = 0;
   WeightFormat format = WeightFormat::kBf16;
+  bool biased = false;
+  Activation activation;
 
+  constexpr int bias_count() const { return biased ? 2 * intermediate_size + hidden_size : 0; }
   constexpr MatrixShape gate_up() const {
     return {intermediate_size, hidden_size, /*gated=*/true, format};
   }

@@ -9,21 +9,11 @@
 
 #include "kernels/bf16.h"
 #include "kernels/device_span.h"
+#include "kernels/weight_format.h"
 
 namespace shoal {
 
 using DeviceCount = DeviceSpan<int32_t>;  // One element.
-
-// How a matrix is kept. With the integer ones, a product also rounds its inputs to 8 bits.
-enum class WeightFormat : uint8_t { kBf16, kInt8, kInt4 };
-
-struct MatrixShape {
-  int outputs = 0;
-  int inputs = 0;  // Even.
-  // A gate and an up projection of `outputs` rows each, stored so that one pass computes both.
-  bool gated = false;
-  WeightFormat format = WeightFormat::kBf16;
-};
 
 // Weights in the back end's own layout.
 struct Matrix {
@@ -31,7 +21,8 @@ struct Matrix {
   DeviceBytes packed;
 };
 
-// out[t] = weight * in[s] / rms(in[s]), where s is select[t], or t if `select` is empty.
+// out[t] = weight * in[s] / rms(in[s]), where s is select[t], or t if `select` is empty. It reads
+// as many values of a row as `out` is wide.
 struct RmsNorm {
   DeviceCount count;
   DeviceRows<float> in;
@@ -60,6 +51,23 @@ struct GatedMatMul {
   DeviceRows<Bf16> out;
 };
 
+// Splits the rows of `in` and `out` among the heads, and puts each head's matrix times its part of
+// `in` at the start of its part of `out`. The matrices are in BF16, and lie end to end.
+struct HeadMatMul {
+  DeviceCount count;
+  int heads = 0;
+  DeviceRows<Bf16> in;
+  Matrix weights;  // The shape of one, and the memory of all.
+  DeviceRows<Bf16> out;
+};
+
+// values[t] *= sigmoid(gates[t])
+struct GateRows {
+  DeviceCount count;
+  DeviceSpan<float> gates;
+  DeviceRows<Bf16> values;
+};
+
 // out[t] = scale * (cos a, then sin a), where a = positions[t] * frequencies.
 struct RotaryTable {
   DeviceCount count;
@@ -71,11 +79,16 @@ struct RotaryTable {
 
 inline constexpr int kPageTokens = 64;
 inline constexpr int kMaxHeadSize = 512;
+inline constexpr int kMaxLatentHeadSize = kMaxHeadSize + 64;
 
 struct AttentionShape {
   int query_heads = 0;
   int kv_heads = 0;
-  int head_size = 0;  // Even, and at most kMaxHeadSize.
+  int head_size = 0;  // Even, and at most kMaxHeadSize, or kMaxLatentHeadSize with a latent.
+  // If set, the cache has only keys, and a value is the first so many numbers of its key.
+  int latent_size = 0;  // Even, and at most kMaxHeadSize.
+
+  constexpr int value_size() const { return latent_size > 0 ? latent_size : head_size; }
 };
 
 // One layer's view of the paged cache: its part of page p starts at `first_page + p * page_stride`.
@@ -102,10 +115,28 @@ struct RotateAndCache {
   DeviceSpan<float> query_norm;
   DeviceSpan<float> key_norm;
   float epsilon = 0;
-  DeviceRows<float> rotary;
+  DeviceRows<float> rotary;  // It turns as much of the start of a head as it is wide.
   DeviceSpan<int32_t> cache_slots;  // page * kPageTokens + offset, for each row.
   LayerCache cache;
   DeviceRows<Bf16> queries;
+};
+
+// The same for latent attention, which has one KV head. Each query head and each latent ends in a
+// part as wide as `rotary`. That part is rotated, and the rest of a latent is normalised.
+struct RotateAndCacheLatents {
+  DeviceCount count;
+  AttentionShape shape;
+  DeviceRows<float> projected_queries;
+  DeviceRows<float> latents;
+  DeviceSpan<float> norm;
+  float epsilon = 0;
+  DeviceRows<float> rotary;
+  // Whether the inputs that turn together are neighbours. The results are in halves either way.
+  bool interleaved = false;
+  DeviceSpan<int32_t> cache_slots;
+  LayerCache cache;
+  DeviceRows<Bf16> plain_queries;  // The parts that are not rotated.
+  DeviceRows<Bf16> queries;        // Only the end of each head, past the latent's size, is written.
 };
 
 // Causal attention over the cache, which already holds the chunks' own keys and values.
@@ -118,6 +149,9 @@ struct Attend {
   DeviceRows<Bf16> queries;
   LayerCache cache;
   DeviceRows<Bf16> out;
+  int window = 0;  // If positive, a token sees only so many, itself among them.
+  // Unless empty, each query head has one more score, which is not scaled and has no value.
+  DeviceSpan<float> sinks;
 };
 
 inline constexpr int kMaxAlternatives = 20;

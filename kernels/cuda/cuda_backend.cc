@@ -25,7 +25,7 @@ absl::Status PackBands(const MatrixShape& shape, int first_band, int bands,
   packed.assign(bands * BandSize(shape.inputs), Bf16{});
   std::vector<Bf16> rows(count * inputs);
   for (int part = 0; part * height < kBandRows; ++part) {
-    ABSL_RETURN_IF_ERROR(read_rows(part * shape.outputs + first, absl::MakeSpan(rows)));
+    ABSL_RETURN_IF_ERROR(read_rows(part * shape.outputs + first, {reinterpret_cast<std::byte*>(rows.data()), rows.size() * 2}));
     for (int row = 0; row < count; ++row) {
       Bf16* const band = &packed[row / height * BandSize(shape.inputs)];
       const int band_row = shape.gated ? GatedBandRow(row, part == 1) : BandRow(row);

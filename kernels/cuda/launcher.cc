@@ -7,11 +7,12 @@ namespace shoal::cuda {
 namespace {
 
 // What fits in L2 beside the weights that are still being read.
-constexpr int kPrefetchedBytes = 24 << 20;
+int Knob(const char* n, int d) { auto* e = getenv(n); return e ? atoi(e) : d; }
+const int kPrefetchedBytes = Knob("PF", 24) << 20;
 constexpr size_t kPanelsGap = kPanelsOffset - kCooperationBytes;
 
 size_t GroupingBytes(const GroupByExpert& op) {
-  return (2 + 2 * op.buffers.groups.size() + kMostSeats) * sizeof(int32_t);
+  return (2 * op.buffers.groups.size() + kMostSeats) * sizeof(int32_t);
 }
 
 }  // namespace
@@ -33,6 +34,9 @@ int Launcher::RowBlocks() const {
   return tiling.dense == Crowd::kFew ? std::min(gpu_.processors, 16) : 4 * gpu_.processors;
 }
 
+void Launcher::Launch(const HeadMatMul&) {}
+void Launcher::Launch(const GateRows&) {}
+void Launcher::Launch(const RotateAndCacheLatents&) {}
 void Launcher::Launch(const Embed& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
 void Launcher::Launch(const RotaryTable& op) {
   queue_.Enqueue(LaunchOf(op, RowBlocks(), 0, /*threads=*/64));
@@ -113,10 +117,11 @@ void Launcher::Launch(const RunExperts& op) {
 
 void Launcher::Launch(const RouteAndRunAlone& op) {
   const bool few = tiling.dense == Crowd::kFew;
+  const bool many = tiling.dense == Crowd::kMany;
   if (!few) Launch(op.route);
-  queue_.Enqueue(LaunchOf(GroupChoices{op.route, few, GroupingOf(op.group)}, 1,
-                          GroupingBytes(op.group),
-                          tiling.dense == Crowd::kMany ? kThreadsOf<GroupChoices> : 256));
+  queue_.Enqueue(LaunchOf(GroupChoices{op.route, few, GroupingOf(op.group)},
+                          many ? std::min(gpu_.processors, 32) : 1, GroupingBytes(op.group),
+                          many ? kThreadsOf<GroupChoices> : 256));
   LaunchExperts(op.run, op.pack.in.bytes(), nullptr);
 }
 
@@ -146,7 +151,7 @@ void Launcher::LaunchExperts(const RunExperts& op, DeviceRows<std::byte> in,
 void Launcher::LaunchProduct(Product product, Tile tile) {
   const TileShape shape = ShapeOf(tile);
   product.stages =
-      std::min(shape.most_stages, (gpu_.shared_bytes - kPanelsOffset) / shape.stage_bytes());
+      std::min(tile <= Tile::kFewTokens ? Knob("ST", shape.most_stages) : shape.most_stages, (gpu_.shared_bytes - kPanelsOffset) / shape.stage_bytes());
   const auto launch = [&](const auto& kernel) {
     queue_.Enqueue(
         LaunchOf(kernel, gpu_.processors, kPanelsGap + product.stages * shape.stage_bytes()));

@@ -32,8 +32,11 @@ class Launcher {
   void Launch(const RmsNorm& op);
   void Launch(const MatMul& op);
   void Launch(const GatedMatMul& op);
+  void Launch(const HeadMatMul& op);
+  void Launch(const GateRows& op);
   void Launch(const RotaryTable& op);
   void Launch(const RotateAndCache& op);
+  void Launch(const RotateAndCacheLatents& op);
   void Launch(const Attend& op);
   void Launch(const Sample& op);
   void Launch(const Route& op);

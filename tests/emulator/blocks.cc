@@ -93,7 +93,7 @@ class Block {
       ReleaseIfAll(0, launch->threads, Fiber::State::kAtBlock);
       CHECK_NE(events, before) << "threads wait for a barrier or a shuffle that others skip";
     }
-    CHECK(awaited_earlier) << "a block could end before the kernels that come before it";
+    CHECK(awaited_earlier || index > 0) << "a kernel could end before those that come before it";
     const std::byte* const guard = shared + launch->shared_bytes;
     CHECK_EQ(std::count(guard, guard + kGuardBytes, std::byte{0xff}), kGuardBytes)
         << "a kernel overran its shared memory";

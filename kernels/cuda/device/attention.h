@@ -88,7 +88,7 @@ SHOAL_DEVICE void Run(const AttendRows& kernel) {
       SyncBlock();
     }
   });
-  AwaitEarlierKernels();
+  if (BlockIndex() == 0) AwaitEarlierKernels();
 }
 
 }  // namespace shoal::cuda

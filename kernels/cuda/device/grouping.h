@@ -1,4 +1,4 @@
-// Sorts a round's rows by expert, and lists the products' work. Atomics leave rows and groups in no
+// Sorts a round's rows by expert, and lists the products' work. Atomics leave a group's rows in no
 // fixed order, which is safe because no row's result depends on where it is.
 #pragma once
 
@@ -9,16 +9,15 @@ namespace shoal::cuda {
 // Counts in shared memory.
 struct GroupCounts {
   int32_t* rows;  // By expert.
-  int32_t* peer_rows;
-  int32_t* grouped;
-  int32_t* listed;
+  // By expert, those among them that come from peers, or that earlier blocks will place.
+  int32_t* foreign_rows;
   int32_t* owed;  // By seat.
 
   // SyncBlock() must follow.
   static SHOAL_DEVICE GroupCounts Cleared(int experts, int seats) {
     int32_t* const first = Shared<int32_t>();
-    Clear(first, 2 + 2 * experts + seats);
-    return {first + 2, first + 2 + experts, first, first + 1, first + 2 + 2 * experts};
+    Clear(first, 2 * experts + seats);
+    return {first, first + experts, first + 2 * experts};
   }
 };
 
@@ -26,37 +25,37 @@ SHOAL_DEVICE void FailAsNotHeld(const GroupRows& kernel) {
   if (*kernel.fault == Fault::kNone) *kernel.fault = Fault::kExpertNotHeld;
 }
 
-// Lists the groups that serve peers, or else the others, and turns each of their counts into the
-// group's start. Returns how long the list is now.
-SHOAL_DEVICE int ListGroups(const GroupRows& kernel, const GroupCounts& counts,
-                            bool serving_peers) {
+// Turns the count of each expert that is `wanted` into its group's start, the same in every block.
+// The first block lists their work. `totals` are of rows and of items, so far.
+template <typename Wanted>
+SHOAL_DEVICE void ListGroups(const GroupRows& kernel, const GroupCounts& counts, uint64_t& totals,
+                             Wanted wanted) {
   const ExchangeBuffers& buffers = kernel.op.buffers;
   const int height = kernel.tile_tokens;
   auto* const items =
       reinterpret_cast<WorkList::Item*>(reinterpret_cast<WorkList*>(buffers.scratch.address()) + 1);
-  for (int expert = ThreadIndex(); expert < static_cast<int>(buffers.groups.size());
-       expert += BlockThreads()) {
-    const int rows = counts.rows[expert];
-    if (rows == 0 || (counts.peer_rows[expert] > 0) != serving_peers) continue;
-    const int first = counts.rows[expert] = AtomicAdd(counts.grouped, rows);
+  ForEachTogether(static_cast<int>(buffers.groups.size()), [&](int expert, bool live) {
+    const int rows = live && wanted(expert) ? counts.rows[expert] : 0;
+    const bool held = rows > 0 && kernel.op.held.address()[expert] != 0;
+    const uint64_t before = BlockScan(PairOf(rows, held ? CeilDiv(rows, height) : 0), totals);
+    if (rows == 0) return;
+    counts.rows[expert] = HighOf(before);
+    if (BlockIndex() > 0) return;
     AtomicAdd(kernel.op.tally.address() + expert, rows);
-    if (kernel.op.held.address()[expert] == 0) {
-      FailAsNotHeld(kernel);
-      continue;
-    }
-    WorkList::Item* item = items + AtomicAdd(counts.listed, CeilDiv(rows, height));
+    if (!held) return FailAsNotHeld(kernel);
+    WorkList::Item* item = items + LowOf(before);
     for (int done = 0; done < rows; done += height)
-      *item++ = {expert, first + done, std::min(height, rows - done)};
-  }
+      *item++ = {expert, HighOf(before) + done, std::min(height, rows - done)};
+  });
   SyncBlock();
-  return *counts.listed;
 }
 
 SHOAL_DEVICE void EndList(const GroupRows& kernel, const WorkList& list) {
-  if (ThreadIndex() == 0) *reinterpret_cast<WorkList*>(kernel.op.buffers.scratch.address()) = list;
+  if (ThreadIndex() + BlockIndex() == 0) *reinterpret_cast<WorkList*>(kernel.op.buffers.scratch.address()) = list;
 }
 
-// A token's row stands in for its record, and results stay in the order of the groups.
+// A token's row stands in for its record, and results stay in the order of the groups. Each block
+// counts all choices, and places its own share of them.
 SHOAL_DEVICE void Run(const GroupChoices& kernel) {
   const ExchangeBuffers& buffers = kernel.group.op.buffers;
   const int count = *kernel.route.count.address();
@@ -67,16 +66,24 @@ SHOAL_DEVICE void Run(const GroupChoices& kernel) {
   TakeTurn();
   if (kernel.routes) RouteRows(kernel.route, count);
   SyncBlock();
-  const auto for_each_choice = [&](auto visit) {
+  const auto for_each_choice = [&](int first, int end, auto visit) {
     ForEachLoaded(
-        ThreadIndex(), count * buffers.top_k, BlockThreads(),
+        first + ThreadIndex(), end, BlockThreads(),
         [&](int choice) { return kernel.route.experts.row(0)[choice]; }, visit);
   };
-  for_each_choice([&](int, int expert) { AtomicAdd(counts.rows + expert, 1); });
+  const int choices = count * buffers.top_k;
+  const int share = CeilDiv(choices, GridBlocks());
+  const int first = std::min(share * BlockIndex(), choices);
+  for_each_choice(0, first, [&](int, int expert) { AtomicAdd(counts.foreign_rows + expert, 1); });
+  for_each_choice(first, choices, [&](int, int expert) { AtomicAdd(counts.rows + expert, 1); });
   SyncBlock();
-  EndList(kernel.group, {0, ListGroups(kernel.group, counts, /*serving_peers=*/false)});
-  for_each_choice([&](int choice, int expert) {
-    const int index = AtomicAdd(counts.rows + expert, 1);
+  for (int expert = ThreadIndex(); expert < experts; expert += BlockThreads())
+    counts.rows[expert] += counts.foreign_rows[expert];
+  uint64_t totals = 0;
+  ListGroups(kernel.group, counts, totals, [](int) { return true; });
+  EndList(kernel.group, {0, LowOf(totals)});
+  for_each_choice(first, std::min(first + share, choices), [&](int choice, int expert) {
+    const int index = counts.foreign_rows[expert] + AtomicAdd(counts.rows + expert, 1);
     buffers.grouped_inbox_rows.address()[index] = choice / buffers.top_k;
     buffers.own_result_rows.address()[choice] = index;
   });
@@ -101,9 +108,11 @@ class Grouping {
     SyncBlock();
     Count();
     SyncBlock();
-    const int for_peers = ListGroups(kernel_, counts_, /*serving_peers=*/true);
-    SyncBlock();
-    EndList(kernel_, {for_peers, ListGroups(kernel_, counts_, /*serving_peers=*/false)});
+    uint64_t totals = 0;
+    ListGroups(kernel_, counts_, totals, [&](int expert) { return counts_.foreign_rows[expert] > 0; });
+    const int for_peers = LowOf(totals);
+    ListGroups(kernel_, counts_, totals, [&](int expert) { return counts_.foreign_rows[expert] == 0; });
+    EndList(kernel_, {for_peers, LowOf(totals)});
     LayOutReplies();
     Place();
   }
@@ -140,7 +149,7 @@ class Grouping {
       ForEachExpertOf(row, [&](int expert) {
         AtomicAdd(counts_.rows + expert, 1);
         if (seat == seating_.own) return;
-        AtomicAdd(counts_.peer_rows + expert, 1);
+        AtomicAdd(counts_.foreign_rows + expert, 1);
         AtomicAdd(counts_.owed + seat, 1);
       });
     }

@@ -53,8 +53,9 @@ SHOAL_PRIMITIVE(uint32_t Shuffle(uint32_t value, int from_lane), {
 })
 SHOAL_PRIMITIVE(uint32_t WarpMax(uint32_t value), { return __reduce_max_sync(0xffffffff, value); })
 
-// A kernel may start once every block of the one before it has allowed that. Until it has awaited
-// the earlier ones, which every block must do, it may read only what the host has written.
+// A kernel may start once every block of the one before it has allowed that. Until a block has
+// awaited the earlier ones, it may read only what the host has written. The first block always
+// awaits them, so kernels end in order. Others with no work may leave their place to later kernels.
 SHOAL_PRIMITIVE(void AllowNextKernel(), {
   SHOAL_ON_SM90(asm volatile("griddepcontrol.launch_dependents;" ::: "memory");)
 })

@@ -212,7 +212,7 @@ class ProductBlock {
       }
       return true;
     });
-    AwaitEarlierKernels();
+    if (BlockIndex() == 0) AwaitEarlierKernels();
   }
 
   template <int kColumns>

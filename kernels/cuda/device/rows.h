@@ -167,7 +167,7 @@ SHOAL_DEVICE void RouteRow(const Route& op, int row) {
     own_best = BestRank<4>(scores, experts, Lane(), kWarpSize, rank);
     rank = WarpMax(own_best);
   }
-  if (!op.renormalize) {
+  if (!op.rule.renormalize) {
     total = 0;
     for (int i = Lane(); i < experts; i += kWarpSize) total += Exp(Bounded(scores[i]) - largest);
     total = WarpReduce(total, Sum());
