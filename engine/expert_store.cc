@@ -8,8 +8,6 @@
 namespace shoal {
 namespace {
 
-constexpr size_t kBlobAlignment = 4096;
-
 // Calls `visit` on each run of neighbours, so that huge pages that they share are treated whole.
 template <typename Visit>
 void ForEachRun(const ExpertStore& store, const Holdings& experts, Visit visit) {
@@ -26,11 +24,8 @@ void ForEachRun(const ExpertStore& store, const Holdings& experts, Visit visit) 
 
 absl::StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Create(Backend& backend,
                                                                  const ExpertGrid& grid,
-                                                                 int hidden_size, int expert_size,
-                                                                 WeightFormat format) {
-  ExpertSlots slots{.hidden_size = hidden_size, .intermediate_size = expert_size, .format = format};
-  slots.down_offset = backend.PackedBytes(slots.gate_up());
-  slots.blob_bytes = RoundUp(slots.down_offset + backend.PackedBytes(slots.down()), kBlobAlignment);
+                                                                 ExpertSlots slots) {
+  slots = backend.LayOut(slots);
   ABSL_ASSIGN_OR_RETURN(slots.blobs, backend.Reserve(slots.blob_bytes * grid.size()));
   return absl::WrapUnique(new ExpertStore(backend, grid, slots));
 }
@@ -51,7 +46,11 @@ Matrix ExpertStore::GateUp(ExpertId expert) const {
 }
 
 Matrix ExpertStore::Down(ExpertId expert) const {
-  return {slots_.down(), Blob(expert).Slice(slots_.down_offset, blob_bytes() - slots_.down_offset)};
+  return {slots_.down(), Blob(expert).Slice(slots_.down_offset, slots_.bias_offset - slots_.down_offset)};
+}
+
+DeviceSpan<float> ExpertStore::Biases(ExpertId expert) const {
+  return Blob(expert).Slice(slots_.bias_offset, slots_.bias_count() * sizeof(float)).As<float>();
 }
 
 absl::Status ExpertStore::Open(const Holdings& experts) {

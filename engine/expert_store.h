@@ -15,10 +15,8 @@ namespace shoal {
 // Thread-safe.
 class ExpertStore {
  public:
-  static absl::StatusOr<std::unique_ptr<ExpertStore>> Create(Backend& backend,
-                                                             const ExpertGrid& grid,
-                                                             int hidden_size, int expert_size,
-                                                             WeightFormat format);
+  // It lays the slots out, and gives them their addresses.
+  static absl::StatusOr<std::unique_ptr<ExpertStore>> Create(Backend& backend, const ExpertGrid& grid, ExpertSlots slots);
 
   const ExpertGrid& grid() const { return grid_; }
   size_t blob_bytes() const { return slots_.blob_bytes; }
@@ -26,6 +24,7 @@ class ExpertStore {
   DeviceBytes Blob(ExpertId expert) const;
   Matrix GateUp(ExpertId expert) const;
   Matrix Down(ExpertId expert) const;
+  DeviceSpan<float> Biases(ExpertId expert) const;
 
   // Backs slots so that they can be filled.
   absl::Status Open(const Holdings& experts);

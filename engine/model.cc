@@ -4,6 +4,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
+#include "engine/blocks/expert_tensors.h"
 
 namespace shoal {
 namespace {
@@ -42,16 +43,25 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(Backend& backend, ModelSpec
 }
 
 absl::Status Model::Build() {
-  const auto expert_layers = std::ranges::count_if(
-      spec_.blocks, [](const BlockSpec& block) { return std::holds_alternative<MoeSpec>(block); });
+  std::vector<WeightFormat> formats;  // By layer of experts.
+  for (const BlockSpec& block : spec_.blocks) {
+    if (const auto* moe = std::get_if<MoeSpec>(&block))
+      formats.push_back(spec_.published_format(FirstExpertTensor(*moe)));
+  }
+  if (std::ranges::count(formats, formats.at(0)) != std::ssize(formats)) {
+    return absl::UnimplementedError(
+        "config.json: the quantization_config must treat the experts of all layers alike");
+  }
   ABSL_ASSIGN_OR_RETURN(
-      experts_, ExpertStore::Create(backend_, {static_cast<int>(expert_layers), spec_.experts},
-                                    spec_.hidden_size, spec_.expert_size, spec_.format));
+      experts_, ExpertStore::Create(backend_, {static_cast<int>(formats.size()), spec_.experts},
+                                    {.hidden_size = spec_.hidden_size,
+                                     .intermediate_size = spec_.expert_size,
+                                     .format = IsCoded(formats[0]) ? formats[0] : spec_.format,
+                                     .biased = spec_.expert_biases,
+                                     .activation = spec_.activation}));
   ModelBuilder builder(spec_, limits_, backend_, dense_, workspace_, *experts_);
   buffers_.emplace(builder.buffers);
-  embeddings_ =
-      builder.AddMatrix({spec_.vocab_size, spec_.hidden_size},
-                        {{{"model.embed_tokens.weight", {spec_.vocab_size, spec_.hidden_size}}}});
+  embeddings_ = builder.AddVocabularyMatrix("model.embed_tokens.weight");
   for (const BlockSpec& block : spec_.blocks) {
     blocks_.push_back(
         std::visit([&](const auto& kind) { return BuildBlock(kind, builder); }, block));
@@ -82,8 +92,8 @@ absl::Status Model::LoadDense(const WeightSource& source) {
 }
 
 absl::Status Model::LoadExpert(ExpertId expert, const WeightSource& source) {
-  const int first = table_.dense_count + static_cast<int>(expert) * WeightTable::kPerExpert;
-  ABSL_RETURN_IF_ERROR(LoadWeights(table_, first, WeightTable::kPerExpert, source, backend_));
+  const int first = table_.dense_count + static_cast<int>(expert) * table_.per_expert;
+  ABSL_RETURN_IF_ERROR(LoadWeights(table_, first, table_.per_expert, source, backend_));
   experts_->MarkFilled({expert});
   return absl::OkStatus();
 }

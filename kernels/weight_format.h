@@ -47,7 +47,7 @@ struct CodedRowLayout {
   int code_bytes;
 };
 
-// Scales are from 0 up to this, which leaves the kernels room to shift them.
+// No scale is larger in size, which leaves the kernels room to shift them.
 inline constexpr float kLargestScale = 0x1p20F;
 
 // Of a row as a back end is given it: coded, or else in BF16.

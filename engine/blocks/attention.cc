@@ -28,27 +28,18 @@ class AttentionBlock final : public Block {
                .rotary = buffers.rotary,
                .cache_slots = buffers.cache_slots,
                .queries = model.Scratch<Bf16>("queries", queries)};
-    attend_ = {.chunk_count = buffers.chunk_count,
-               .chunks = buffers.chunks,
-               .page_table = buffers.page_table,
-               .shape = spec.shape,
-               .scale = spec.scale,
-               .queries = rotate_.queries,
-               .out = model.Scratch<Bf16>("attended", queries)};
-    project_out_ = {.count = buffers.count,
-                    .in = attend_.out,
-                    .weights = model.AddMatrix({hidden, queries},
-                                               {{{name(".o_proj.weight"), {hidden, queries}}}}),
-                    .scale = model.spec.residual_scale,
-                    .accumulate = true,
-                    .out = buffers.residual};
+    attend_ = buffers.AttendWith(spec.shape, spec.scale, rotate_.queries,
+                                 model.Scratch<Bf16>("attended", queries));
+    attend_.window = spec.window;
+    project_out_ = model.AddOutput(name(".o_proj.weight"), attend_.out);
 
-    if (spec.bias) {
+    if (spec.sinks) attend_.sinks = model.AddVector({{name(".sinks"), {spec.shape.query_heads}}});
+    if (spec.input_bias) {
       project_in_.bias = model.AddVector({{name(".q_proj.bias"), {queries}},
                                           {name(".k_proj.bias"), {keys}},
                                           {name(".v_proj.bias"), {keys}}});
-      project_out_.bias = model.AddVector({{name(".o_proj.bias"), {hidden}}});
     }
+    if (spec.output_bias) project_out_.bias = model.AddVector({{name(".o_proj.bias"), {hidden}}});
     if (spec.query_key_norm != AttentionSpec::QueryKeyNorm::kNone) {
       const bool each = spec.query_key_norm == AttentionSpec::QueryKeyNorm::kEachHead;
       const int head = spec.shape.head_size;
@@ -60,8 +51,7 @@ class AttentionBlock final : public Block {
   void Enqueue(const Pass& pass) const override {
     RotateAndCache rotate = rotate_;
     Attend attend = attend_;
-    rotate.cache = attend.cache = {pass.cache.Slice(cache_offset_, pass.page_bytes - cache_offset_),
-                                   pass.page_bytes};
+    rotate.cache = attend.cache = pass.CacheFrom(cache_offset_);
     pass.backend.Enqueue(norm_);
     pass.backend.Enqueue(project_in_);
     pass.backend.Enqueue(rotate);

@@ -24,6 +24,11 @@ struct Pass {
   DeviceBytes cache;
   size_t page_bytes;
   Company company;
+
+  // For the layer whose part of a page starts at `offset`.
+  LayerCache CacheFrom(size_t offset) const {
+    return {cache.Slice(offset, page_bytes - offset), page_bytes};
+  }
 };
 
 // Reads the normalised residual stream, and adds to the stream. A block only enqueues, and what it
@@ -35,6 +40,7 @@ class Block {
 };
 
 std::unique_ptr<Block> BuildBlock(const AttentionSpec& spec, ModelBuilder& model);
+std::unique_ptr<Block> BuildBlock(const LatentAttentionSpec& spec, ModelBuilder& model);
 std::unique_ptr<Block> BuildBlock(const MlpSpec& spec, ModelBuilder& model);
 std::unique_ptr<Block> BuildBlock(const MoeSpec& spec, ModelBuilder& model);
 

@@ -17,10 +17,7 @@ Head::Head(const Matrix& embeddings, ModelBuilder& model)
   project_ = {
       .count = norm_.count,
       .in = norm_.out,
-      .weights = spec.tied_embeddings
-                     ? embeddings
-                     : model.AddMatrix(embeddings.shape,
-                                       {{{"lm_head.weight", {spec.vocab_size, spec.hidden_size}}}}),
+      .weights = spec.tied_embeddings ? embeddings : model.AddVocabularyMatrix("lm_head.weight"),
       .scale = spec.logit_scale,
       .out = workspace.TakeRows<float>(kSliceRows, spec.vocab_size)};
   sample_ = {.count = norm_.count,

@@ -13,6 +13,12 @@
 
 namespace shoal {
 
+struct ExpertSpellings {
+  std::vector<Spelling> gate_up;
+  std::vector<Spelling> down;
+  Spelling biases;  // Empty for none.
+};
+
 // Where blocks declare their weights and get their memory. Only addresses are handed out.
 class ModelBuilder {
  public:
@@ -26,16 +32,22 @@ class ModelBuilder {
         backend_(backend),
         weights_(weights) {}
 
-  // In a quantised model it has 8 bits, as every token's result depends on it.
+  // A linear layer's, which stays as it is published if that is as codes.
   Matrix AddMatrix(MatrixShape shape, std::vector<Spelling> spellings);
+  // One with a row for each token of the vocabulary.
+  Matrix AddVocabularyMatrix(const std::string& name);
   // One that keeps the shape's format.
   Matrix AddExactMatrix(const MatrixShape& shape, std::vector<Spelling> spellings);
+  // For HeadMatMul, with a part for each head.
+  Matrix AddHeadMatrices(const MatrixShape& shape, const std::vector<TensorPart>& parts);
+  // The product at the end of a block.
+  MatMul AddOutput(const std::string& name, DeviceRows<Bf16> in);
   DeviceSpan<float> AddVector(Spelling spelling);
   // The norm at the start of a block.
   RmsNorm AddNorm(const std::string& name);
   // Returns the number of the layer, whose experts are then added in order.
   int AddExpertLayer() { return expert_layers_++; }
-  void AddExpert(ExpertId expert, std::vector<Spelling> gate_up, std::vector<Spelling> down);
+  void AddExpert(ExpertId expert, ExpertSpellings spellings);
   // Returns where the layer's part of a cache page starts.
   size_t AddCache(const AttentionShape& shape);
 
@@ -56,6 +68,11 @@ class ModelBuilder {
   Arena& workspace;
 
  private:
+  // In a quantised model they have 8 bits, as every token's result depends on them.
+  WeightFormat DenseFormat() const {
+    return spec.format == WeightFormat::kBf16 ? spec.format : WeightFormat::kInt8;
+  }
+
   const int rows_;
   Backend& backend_;
   Arena& weights_;

@@ -1,30 +1,9 @@
-#include "absl/strings/str_cat.h"
 #include "engine/blocks/block.h"
+#include "engine/blocks/expert_tensors.h"
+#include "engine/blocks/mlp.h"
 
 namespace shoal {
 namespace {
-
-void AddExperts(const MoeSpec& spec, int layer, ModelBuilder& model) {
-  const int experts = model.spec.experts;
-  const int hidden = model.spec.hidden_size;
-  const int inner = model.spec.expert_size;
-  for (int index = 0; index < experts; ++index) {
-    std::vector<Spelling> gate_up;
-    std::vector<Spelling> down;
-    for (const MoeSpec::SeparateNames& names : spec.separate) {
-      const auto name = [&](const std::string& part) {
-        return absl::StrCat(names.prefix, ".", index, ".", part, ".weight");
-      };
-      gate_up.push_back({{name(names.gate), {inner, hidden}}, {name(names.up), {inner, hidden}}});
-      down.push_back({{name(names.down), {hidden, inner}}});
-    }
-    for (const MoeSpec::StackedNames& names : spec.stacked) {
-      gate_up.push_back({{names.gate_up, {experts, 2 * inner, hidden}, index}});
-      down.push_back({{names.down, {experts, hidden, inner}, index}});
-    }
-    model.AddExpert(model.experts.grid().At(layer, index), std::move(gate_up), std::move(down));
-  }
-}
 
 class MoeBlock final : public Block {
  public:
@@ -32,7 +11,7 @@ class MoeBlock final : public Block {
       : layer_(model.AddExpertLayer()),
         buffers_(model.buffers),
         slots_(model.experts.SlotsOf(layer_)),
-        residual_scale_(model.spec.residual_scale),
+        scale_(model.spec.residual_scale * spec.scale),
         norm_(model.AddNorm(spec.norm)) {
     const int experts = model.spec.experts;
     const int hidden = model.spec.hidden_size;
@@ -45,9 +24,12 @@ class MoeBlock final : public Block {
               .out = model.Scratch<float>("router logits", experts)};
     route_ = {.count = buffers_.count,
               .logits = score_.out,
-              .renormalize = spec.renormalize,
+              .rule = spec.rule,
               .experts = model.Scratch<int32_t>("chosen experts", model.spec.top_k),
               .weights = model.Scratch<float>("expert weights", model.spec.top_k)};
+    if (!spec.router_bias.empty()) score_.bias = model.AddVector({{spec.router_bias, {experts}}});
+    if (!spec.ranking_bias.empty()) route_.bias = model.AddVector({{spec.ranking_bias, {experts}}});
+    if (spec.shared) shared_.emplace(*spec.shared, model);
     AddExperts(spec, layer_, model);
   }
 
@@ -56,6 +38,7 @@ class MoeBlock final : public Block {
     pass.backend.Enqueue(score_);
     if (pass.rounds == 0) return;
     if (pass.company == Company::kAlone) {
+      if (shared_) shared_->Enqueue(pass.backend);
       pass.backend.Enqueue(
           RouteAndRunAlone{route_, PackOf(pass, 0), Grouping(), Experts(/*serving_peers=*/false)});
       return pass.backend.Enqueue(CombineOf(0));
@@ -89,7 +72,7 @@ class MoeBlock final : public Block {
     return {serving_peers, slots_, buffers_.exchange, buffers_.expert_nanoseconds};
   }
   Combine CombineOf(int round) const {
-    return {buffers_.count,   round, route_.weights, residual_scale_, buffers_.exchange,
+    return {buffers_.count,   round, route_.weights, scale_, buffers_.exchange,
             buffers_.residual};
   }
 
@@ -122,6 +105,8 @@ class MoeBlock final : public Block {
     backend.Enqueue(Experts(/*serving_peers=*/true));
     pass.transport.Send(combine, exchange.results.bytes(), exchange.owed);
     backend.Enqueue(Experts(/*serving_peers=*/false));
+    // While results travel. Every token gets its shared part before its routed one.
+    if (shared_ && round == 0) shared_->Enqueue(backend);
     pass.transport.Receive(combine, exchange.results.bytes(), exchange.awaited, {});
     backend.Enqueue(CombineOf(round));
   }
@@ -129,10 +114,11 @@ class MoeBlock final : public Block {
   const int layer_;
   const StepBuffers buffers_;
   const ExpertSlots slots_;
-  const float residual_scale_;
+  const float scale_;
   const RmsNorm norm_;
   MatMul score_;
   Route route_;
+  std::optional<Mlp> shared_;
 };
 
 }  // namespace

@@ -27,6 +27,12 @@ struct StepBuffers {
   StepBuffers(const ModelSpec& spec, const ExpertGrid& grid, const StepLimits& limits,
               Arena& arena);
 
+  // Attention for the step's chunks. The cache is left to set.
+  Attend AttendWith(const AttentionShape& shape, float scale, DeviceRows<Bf16> queries,
+                    DeviceRows<Bf16> out) const {
+    return {chunk_count, chunks, page_table, shape, scale, queries, {}, out};
+  }
+
   // Written by the host for each step, from its Batch.
   DeviceCount count;
   DeviceSpan<int32_t> tokens;

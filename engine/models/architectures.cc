@@ -5,6 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "engine/models/coding.h"
 
 namespace shoal {
 namespace {
@@ -15,9 +16,15 @@ struct Architecture {
 };
 
 constexpr Architecture kArchitectures[] = {
+    {"deepseek_v2", DescribeDeepseekV2},
+    {"deepseek_v3", DescribeDeepseekV3},
+    {"glm4_moe", DescribeGlm4Moe},
+    {"gpt_oss", DescribeGptOss},
     {"granitemoe", DescribeGraniteMoe},
+    {"kimi_k2", DescribeDeepseekV3},
     {"mixtral", DescribeMixtral},
     {"olmoe", DescribeOlmoe},
+    {"qwen2_moe", DescribeQwen2Moe},
     {"qwen3_moe", DescribeQwen3Moe},
 };
 
@@ -33,12 +40,13 @@ absl::StatusOr<ModelSpec> DescribeModel(std::string_view config_json) {
         absl::StrJoin(kArchitectures, ", ",
                       [](std::string* out, const Architecture& a) { *out += a.model_type; })));
   }
-  if (config.Has("quantization_config")) {
-    config.Refuse(absl::StrCat("a quantization_config ('",
-                               config.Object("quantization_config").Text("quant_method"),
-                               "') is not supported; use weights in BF16, F16 or F32"));
-  }
   ModelSpec spec = architecture->describe(config);
+  spec.published_format = std::bind_front(&Coding::FormatOf, Coding(config));
+  if (std::ranges::none_of(spec.blocks, [](const BlockSpec& block) {
+        return std::holds_alternative<MoeSpec>(block);
+      })) {
+    config.Refuse("no layer has experts");
+  }
   ABSL_RETURN_IF_ERROR(config.status());
   return spec;
 }

@@ -11,9 +11,14 @@ namespace shoal {
 // From the text of a config.json.
 absl::StatusOr<ModelSpec> DescribeModel(std::string_view config_json);
 
+ModelSpec DescribeDeepseekV2(ModelConfig& config);
+ModelSpec DescribeDeepseekV3(ModelConfig& config);
+ModelSpec DescribeGlm4Moe(ModelConfig& config);
+ModelSpec DescribeGptOss(ModelConfig& config);
 ModelSpec DescribeGraniteMoe(ModelConfig& config);
 ModelSpec DescribeMixtral(ModelConfig& config);
 ModelSpec DescribeOlmoe(ModelConfig& config);
+ModelSpec DescribeQwen2Moe(ModelConfig& config);
 ModelSpec DescribeQwen3Moe(ModelConfig& config);
 
 }  // namespace shoal

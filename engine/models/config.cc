@@ -26,14 +26,21 @@ const nlohmann::json* ModelConfig::Find(std::string_view key) const {
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
 
-int ModelConfig::Size(std::string_view key, int most, std::optional<int> otherwise) {
+int ModelConfig::Whole(std::string_view key, int least, int most, int otherwise) {
   const nlohmann::json* value = Find(key);
-  const double size = value == nullptr     ? otherwise.value_or(0)
-                      : value->is_number() ? value->get<double>()
-                                           : 0;
-  if (size >= 1 && size <= most && size == static_cast<int>(size)) return static_cast<int>(size);
-  Refuse(absl::StrCat(key, " must be a whole number from 1 to ", most));
-  return 1;
+  const double size = value == nullptr ? otherwise : value->is_number() ? value->get<double>() : -1;
+  if (size >= least && size <= most && size == static_cast<int>(size))
+    return static_cast<int>(size);
+  Refuse(absl::StrCat(key, " must be a whole number from ", least, " to ", most));
+  return least;
+}
+
+int ModelConfig::Size(std::string_view key, int most, std::optional<int> otherwise) {
+  return Whole(key, 1, most, otherwise.value_or(0));
+}
+
+int ModelConfig::Count(std::string_view key, int most, int otherwise) {
+  return Whole(key, 0, most, otherwise);
 }
 
 double ModelConfig::Positive(std::string_view key, std::optional<double> otherwise) {
@@ -68,6 +75,29 @@ std::vector<int> ModelConfig::Integers(std::string_view key) {
   return {};
 }
 
+std::vector<std::string> ModelConfig::Texts(std::string_view key) {
+  const nlohmann::json* value = Find(key);
+  if (value == nullptr) return {};
+  if (value->is_array() && std::ranges::all_of(*value, &nlohmann::json::is_string)) return *value;
+  Refuse(absl::StrCat(key, " must be a list of strings"));
+  return {};
+}
+
+std::string ModelConfig::Json(std::string_view key) const {
+  const nlohmann::json* value = Find(key);
+  if (value == nullptr) return "";
+  // Printing recurses, and a file may nest without limit.
+  if (std::ranges::all_of(*value, &nlohmann::json::is_primitive)) return value->dump();
+  return value->is_array() ? "[...]" : "{...}";
+}
+
+std::vector<std::string> ModelConfig::Keys() const {
+  std::vector<std::string> keys;
+  if (object_ == nullptr || !object_->is_object()) return keys;
+  for (const auto& member : object_->items()) keys.push_back(member.key());
+  return keys;
+}
+
 ModelConfig ModelConfig::Object(std::string_view key) {
   const nlohmann::json* value = Find(key);
   if (value != nullptr && !value->is_object()) Refuse(absl::StrCat(key, " must be an object"));
@@ -76,6 +106,10 @@ ModelConfig ModelConfig::Object(std::string_view key) {
 
 void ModelConfig::Refuse(std::string_view problem) {
   document_->status.Update(absl::InvalidArgumentError(absl::StrCat("config.json: ", problem)));
+}
+
+void ModelConfig::RefuseIfSet(std::string_view flag) {
+  if (Flag(flag)) Refuse(absl::StrCat(flag, " is not supported for this model_type"));
 }
 
 const absl::Status& ModelConfig::status() const { return document_->status; }

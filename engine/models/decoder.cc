@@ -13,17 +13,48 @@ constexpr int kMaxLayers = 256;
 constexpr int kMaxExperts = 1024;
 constexpr int kMaxHeads = 256;
 
-AttentionShape ReadAttentionShape(ModelConfig& config, int hidden_size, int default_kv_heads) {
+AttentionShape ReadAttentionShape(ModelConfig& config, int hidden_size,
+ const FamilyDefaults& defaults) {
   AttentionShape shape;
   shape.query_heads = config.Size("num_attention_heads", kMaxHeads);
   shape.kv_heads = config.Size("num_key_value_heads", kMaxHeads,
-                               default_kv_heads > 0 ? default_kv_heads : shape.query_heads);
-  shape.head_size = config.Size("head_dim", kMaxHeadSize, hidden_size / shape.query_heads);
+                               defaults.kv_heads > 0 ? defaults.kv_heads : shape.query_heads);
+  shape.head_size = config.Size(defaults.head_size_key, kMaxHeadSize, defaults.head_size > 0 ? defaults.head_size : hidden_size / shape.query_heads);
   if (shape.query_heads % shape.kv_heads != 0) {
     config.Refuse("num_attention_heads must be a multiple of num_key_value_heads");
   }
-  if (shape.head_size % 2 != 0) config.Refuse("head_dim must be even");
+  if (shape.head_size % 2 != 0) config.Refuse(absl::StrCat(defaults.head_size_key, " must be even"));
   return shape;
+}
+
+std::string_view ExpertCountKey(const ModelConfig& config) {
+  for (const std::string_view key : {"n_routed_experts", "num_experts"}) {
+    if (config.Has(key)) return key;
+  }
+  return "num_local_experts";
+}
+
+RouteRule ReadRouteRule(ModelConfig& config, const ModelSpec& spec, RouteRule rule) {
+  const std::string scoring = rule.sigmoid ? "sigmoid" : "softmax";
+  if (config.Text("scoring_func", scoring) != scoring)
+    config.Refuse(absl::StrCat("scoring_func must be ", scoring, " for this model_type"));
+  if (rule.sigmoid) {
+    rule.renormalize = config.Flag("norm_topk_prob", rule.renormalize);
+  } else if (const std::string method = config.Text("topk_method", "greedy"); method == "greedy") {
+    return rule;
+  } else if (method != "group_limited_greedy") {
+    config.Refuse(absl::StrCat("the topk_method '", method, "' is not supported"));
+  }
+  rule.groups = config.Size("n_group", kMaxRouteGroups, rule.groups);
+  rule.best_groups = config.Size("topk_group", rule.groups, rule.best_groups);
+  const int group_size = spec.experts / rule.groups;
+  if (spec.experts % rule.groups != 0 || group_size < 2 ||
+      group_size * rule.best_groups < spec.top_k) {
+    config.Refuse(
+        "n_group must divide the experts into groups of two or more, and topk_group of those "
+        "must hold num_experts_per_tok");
+  }
+  return rule;
 }
 
 }  // namespace
@@ -38,14 +69,19 @@ Decoder::Decoder(ModelConfig& config, const FamilyDefaults& defaults) {
   spec.max_positions = config.Size("max_position_embeddings", 1 << 24, defaults.max_positions);
   spec.epsilon = static_cast<float>(config.Positive("rms_norm_eps", defaults.epsilon));
   spec.tied_embeddings = config.Flag("tie_word_embeddings");
-  spec.experts = config.Size(config.Has("num_experts") ? "num_experts" : "num_local_experts",
+  spec.experts = config.Size(ExpertCountKey(config),
                              kMaxExperts, defaults.experts);
   spec.top_k = config.Size("num_experts_per_tok", std::min(spec.experts, 64), defaults.top_k);
 
-  attention.shape = ReadAttentionShape(config, spec.hidden_size, defaults.kv_heads);
+  attention.shape = ReadAttentionShape(config, spec.hidden_size, defaults);
   attention.scale = 1 / std::sqrt(static_cast<float>(attention.shape.head_size));
-  attention.bias = config.Flag("attention_bias");
-  ReadRotary(config, attention.shape.head_size, defaults.rope_theta, spec);
+  attention.input_bias = attention.output_bias = config.Flag("attention_bias");
+  ReadRotary(config, attention.shape.head_size, defaults.rope_theta, defaults.rotated_share, spec);
+
+  // These are numbered on from the model's own layers.
+  const int predictors = config.Count("num_nextn_predict_layers", kMaxLayers, 0);
+  for (int layer = layers; layer < layers + predictors; ++layer)
+    spec.skipped.push_back({Name(layer, ""), "multi-token-prediction layers"});
 }
 
 AttentionSpec Decoder::Attention(int layer) const {
@@ -63,18 +99,46 @@ MoeSpec Decoder::Moe(int layer, bool renormalize) {
   return {
       .norm = Name(layer, "post_attention_layernorm.weight"),
       .router = {Name(layer, "mlp.gate.weight")},
+      .rule = {.renormalize = renormalize},
       .separate = {{Name(layer, "mlp.experts"), "gate_proj", "up_proj", "down_proj"}},
-      .stacked = {{Name(layer, "mlp.experts.gate_up_proj"), Name(layer, "mlp.experts.down_proj")}},
-      .renormalize = renormalize};
+      .stacked = {{Name(layer, "mlp.experts.gate_up_proj"), Name(layer, "mlp.experts.down_proj")}}};
+}
+
+BlockSpec Decoder::DenseOrShared(ModelConfig& config, int layer,
+                                 const SharedRouting& defaults) const {
+  if (config.Size("moe_layer_freq", kMaxLayers, 1) != 1) config.Refuse("moe_layer_freq must be 1");
+  if (layer < config.Count("first_k_dense_replace", kMaxLayers, defaults.dense_layers))
+    return Mlp(layer, config.Size("intermediate_size", kMaxWidth));
+
+  MoeSpec moe = Moe(layer, /*renormalize=*/false);
+  moe.rule = ReadRouteRule(config, spec, defaults.rule);
+  if (moe.rule.sigmoid) moe.ranking_bias = Name(layer, "mlp.gate.e_score_correction_bias");
+  moe.scale = static_cast<float>(config.Positive("routed_scaling_factor", defaults.scale));
+  const int shared =
+      config.Count("n_shared_experts", kMaxWidth / spec.expert_size, defaults.shared_experts);
+  if (shared > 0) {
+    moe.shared = {.prefix = Name(layer, "mlp.shared_experts"),
+                  .intermediate_size = shared * spec.expert_size};
+  }
+  return moe;
 }
 
 std::string Decoder::Name(int layer, std::string_view part) {
   return absl::StrCat("model.layers.", layer, ".", part);
 }
 
-void Decoder::LimitContextToWindow(ModelConfig& config) {
-  spec.max_positions =
-      std::min(spec.max_positions, config.Size("sliding_window", 1 << 30, spec.max_positions));
+int Decoder::Window(ModelConfig& config, std::optional<int> otherwise) const {
+  const int window = config.Size("sliding_window", 1 << 30, otherwise.value_or(spec.max_positions));
+  return window < spec.max_positions ? window : 0;
+}
+
+bool Decoder::Slides(ModelConfig& config, int layer, bool otherwise) const {
+  const std::vector<std::string> types = config.Texts("layer_types");
+  if (types.empty()) return otherwise;
+  const std::string type = std::ssize(types) == layers ? types[layer] : "";
+  if (type != "sliding_attention" && type != "full_attention")
+    config.Refuse("layer_types must give each layer sliding_attention or full_attention");
+  return type == "sliding_attention";
 }
 
 }  // namespace shoal

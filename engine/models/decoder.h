@@ -19,6 +19,17 @@ struct FamilyDefaults {
   int experts;
   int top_k;
   int kv_heads = 0;  // 0 for as many as query heads.
+  int head_size = 0;  // 0 for an equal share of the hidden size.
+  std::string_view head_size_key = "head_dim";
+  double rotated_share = 1;
+};
+
+// The same, for families that route as DeepSeek does.
+struct SharedRouting {
+  RouteRule rule;
+  double scale = 1;
+  int dense_layers = 0;
+  int shared_experts = 1;
 };
 
 // What Llama's descendants have in common. A family adjusts this and lists its blocks.
@@ -30,11 +41,15 @@ class Decoder {
   AttentionSpec Attention(int layer) const;
   static MlpSpec Mlp(int layer, int intermediate_size);
   static MoeSpec Moe(int layer, bool renormalize);
+  // Dense in the first layers, and then experts beside a shared one.
+  BlockSpec DenseOrShared(ModelConfig& config, int layer, const SharedRouting& defaults) const;
 
   static std::string Name(int layer, std::string_view part);
 
-  // Windowed attention is the same as full attention on a context that fits in the window.
-  void LimitContextToWindow(ModelConfig& config);
+  // The sliding_window, or 0 if there is none or no context is longer.
+  int Window(ModelConfig& config, std::optional<int> otherwise = std::nullopt) const;
+  // Whether layer_types gives the layer that window.
+  bool Slides(ModelConfig& config, int layer, bool otherwise) const;
 
   ModelSpec spec;
   int layers = 0;

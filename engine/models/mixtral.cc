@@ -12,8 +12,8 @@ ModelSpec DescribeMixtral(ModelConfig& config) {
                            .kv_heads = 8});
   ModelSpec& spec = decoder.spec;
   spec.expert_size = config.Size("intermediate_size", kMaxWidth);
-  decoder.attention.bias = false;
-  decoder.LimitContextToWindow(config);
+  decoder.attention.input_bias = decoder.attention.output_bias = false;
+  decoder.attention.window = decoder.Window(config);
 
   for (int layer = 0; layer < decoder.layers; ++layer) {
     const std::string prefix = Decoder::Name(layer, "block_sparse_moe.");

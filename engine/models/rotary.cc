@@ -23,6 +23,8 @@ void ApplyYarn(ModelConfig& rope, double theta, ModelSpec& spec) {
       rope.Has("mscale") && rope.Has("mscale_all_dim")
           ? sharpening(rope.Positive("mscale")) / sharpening(rope.Positive("mscale_all_dim"))
           : sharpening(1);
+  spec.rotary.sharpening =
+      static_cast<float>(std::pow(sharpening(rope.Positive("mscale_all_dim", 0)), 2));
   spec.rotary.scale = static_cast<float>(rope.Positive("attention_factor", implied));
 
   std::vector<float>& frequencies = spec.rotary.frequencies;
@@ -49,15 +51,21 @@ void ApplyYarn(ModelConfig& rope, double theta, ModelSpec& spec) {
 
 }  // namespace
 
-void ReadRotary(ModelConfig& config, int head_size, double default_theta, ModelSpec& spec) {
+void ReadRotary(ModelConfig& config, int head_size, double default_theta, double default_share,
+                ModelSpec& spec) {
   ModelConfig rope = config.Object(config.Has("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  if (rope.Positive("partial_rotary_factor", config.Positive("partial_rotary_factor", 1)) != 1) {
-    config.Refuse("a partial_rotary_factor other than 1 is not supported");
+  const double share = rope.Positive("partial_rotary_factor",
+                                     config.Positive("partial_rotary_factor", default_share));
+  const auto rotated = static_cast<int>(head_size * std::min(share, 1.0));
+  if (default_share == 1 && share != 1) {
+    config.Refuse("a partial_rotary_factor other than 1 is not supported for this model_type");
+  } else if (share > 1 || rotated == 0 || rotated % 2 != 0) {
+    config.Refuse("partial_rotary_factor must leave an even part of a head");
   }
   const double theta = rope.Positive("rope_theta", config.Positive("rope_theta", default_theta));
   if (theta <= 1) config.Refuse("rope_theta must be above 1");
-  for (int index = 0; index < head_size; index += 2) {
-    const float exponent = static_cast<float>(index) / static_cast<float>(head_size);
+  for (int index = 0; index < rotated; index += 2) {
+    const float exponent = static_cast<float>(index) / static_cast<float>(rotated);
     spec.rotary.frequencies.push_back(1 / static_cast<float>(std::pow(theta, exponent)));
   }
 

@@ -1,11 +1,14 @@
 // A model as plain data: which blocks it has, and what their tensors are called.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "kernels/ops.h"
+#include "engine/weights/weight_table.h"
+#include "kernels/expert_ops.h"
 
 namespace shoal {
 
@@ -18,15 +21,35 @@ struct AttentionSpec {
   std::string prefix;
   AttentionShape shape;
   float scale = 1;
-  bool bias = false;
+  bool input_bias = false;
+  bool output_bias = false;
   QueryKeyNorm query_key_norm = QueryKeyNorm::kNone;
   float clip = 0;
+  int window = 0;
+  bool sinks = false;
+};
+
+// Keys and values of all heads come from one latent for each token, and a part that is rotated.
+struct LatentAttentionSpec {
+  std::string norm;
+  std::string prefix;
+  int heads = 0;
+  int query_rank = 0;  // If set, queries come from a latent too.
+  int latent_size = 0;
+  int plain_size = 0;  // With the next, the size of a key.
+  int rotated_size = 0;
+  int value_size = 0;
+  bool interleaved = false;
+  float scale = 1;
+
+  AttentionShape shape() const { return {heads, 1, latent_size + rotated_size, latent_size}; }
 };
 
 struct MlpSpec {
   std::string norm;
   std::string prefix;
   int intermediate_size = 0;
+  std::string gate;  // If named, the result is scaled by the sigmoid of this product.
 };
 
 // Each list of names holds alternatives.
@@ -42,16 +65,23 @@ struct MoeSpec {
 
   std::string norm;
   std::vector<std::string> router;
+  std::string router_bias;  // Optional, as is the next.
+  std::string ranking_bias;
+  RouteRule rule;
+  float scale = 1;  // Of the routed experts' sum.
   std::vector<SeparateNames> separate;
   std::vector<StackedNames> stacked;
-  bool renormalize = false;
+  // Or a module with stacked matrices and biases, in which gate and up outputs alternate.
+  std::string interleaved;
+  std::optional<MlpSpec> shared;
 };
 
-using BlockSpec = std::variant<AttentionSpec, MlpSpec, MoeSpec>;
+using BlockSpec = std::variant<AttentionSpec, LatentAttentionSpec, MlpSpec, MoeSpec>;
 
 struct RotarySpec {
   std::vector<float> frequencies;
   float scale = 1;
+  float sharpening = 1;  // What YaRN asks of the scores of heads that are rotated only in part.
 };
 
 struct ModelSpec {
@@ -69,10 +99,16 @@ struct ModelSpec {
   int experts = 0;
   int top_k = 0;
   int expert_size = 0;
+  bool expert_biases = false;
+  Activation activation;
 
   std::vector<BlockSpec> blocks;
+  std::vector<SkippedPart> skipped;
 
-  // Of the experts, which are most of the bytes.
+  // How the checkpoint has the matrix of a linear layer.
+  std::function<WeightFormat(const std::string& tensor)> published_format =
+      [](const std::string& /*tensor*/) { return WeightFormat::kBf16; };
+  // What experts that are not coded become as they are loaded.
   WeightFormat format = WeightFormat::kBf16;
 };
 

@@ -40,7 +40,7 @@ bool IsListOfSizes(const Json& value) {
 }
 
 // Errors complete the sentence "tensor X in file Y ...".
-absl::StatusOr<Safetensors::Tensor> ParseTensor(Json& entry, size_t data_bytes, bool weight) {
+absl::StatusOr<Safetensors::Tensor> ParseTensor(Json& entry, size_t data_bytes) {
   if (!entry.is_object() || !entry["dtype"].is_string() || !IsListOfSizes(entry["shape"]) ||
       !IsListOfSizes(entry["data_offsets"]) || entry["data_offsets"].size() != 2) {
     return absl::InvalidArgumentError("has a malformed description");
@@ -48,18 +48,16 @@ absl::StatusOr<Safetensors::Tensor> ParseTensor(Json& entry, size_t data_bytes, 
   using enum Safetensors::Type;
   static const std::map<std::string, std::pair<Safetensors::Type, size_t>> types = {
       {"BF16", {kBf16, 2}}, {"F16", {kF16, 2}},   {"F32", {kF32, 4}},    {"F64", {kF64, 8}},
-      {"I32", {kI32, 4}},   {"I64", {kI64, 8}},   {"BOOL", {kOther, 1}}, {"U8", {kOther, 1}},
+      {"I32", {kI32, 4}},   {"I64", {kI64, 8}},   {"BOOL", {kOther, 1}}, {"U8", {kU8, 1}},
       {"I8", {kOther, 1}},  {"U16", {kOther, 2}}, {"I16", {kOther, 2}},  {"U32", {kOther, 4}},
-      {"U64", {kOther, 8}}};
+      {"U64", {kOther, 8}}, {"F8_E4M3", {kFp8, 1}}};
   const auto name = entry["dtype"].get<std::string>();
   const auto type = types.find(name);
-  if (type == types.end() || (weight && type->second.first > kF32)) {
-    return absl::UnimplementedError(
-        absl::StrCat("has the type ", name,
-                     weight ? "; BF16, F16 and F32 are supported" : ", which is not supported"));
+  if (type == types.end()) {
+    return absl::UnimplementedError(absl::StrCat("has the type ", name, ", which is not supported"));
   }
 
-  Safetensors::Tensor tensor{type->second.first};
+  Safetensors::Tensor tensor{type->second.first, type->first};
   size_t bytes = type->second.second;
   bool overflow = false;
   for (const size_t extent : entry["shape"]) {
@@ -81,14 +79,14 @@ absl::StatusOr<Safetensors> Safetensors::Open(const std::filesystem::path& check
   ABSL_ASSIGN_OR_RETURN(const std::set<std::string> names, ShardNames(checkpoint));
   Safetensors result;
   for (const std::string& name : names) {
-    ABSL_RETURN_IF_ERROR(result.AddFile(checkpoint / name, /*weights=*/true));
+    ABSL_RETURN_IF_ERROR(result.AddFile(checkpoint / name));
   }
   return result;
 }
 
 absl::StatusOr<Safetensors> Safetensors::OpenData(const std::filesystem::path& path) {
   Safetensors result;
-  ABSL_RETURN_IF_ERROR(result.AddFile(path, /*weights=*/false));
+  ABSL_RETURN_IF_ERROR(result.AddFile(path));
   return result;
 }
 
@@ -100,7 +98,7 @@ std::string Safetensors::identity() const {
   return identity;
 }
 
-absl::Status Safetensors::AddFile(const std::filesystem::path& path, bool weights) {
+absl::Status Safetensors::AddFile(const std::filesystem::path& path) {
   ABSL_ASSIGN_OR_RETURN(File file, File::Open(path));
   uint64_t header_bytes = 0;
   ABSL_RETURN_IF_ERROR(file.Read(0, {reinterpret_cast<std::byte*>(&header_bytes), 8}));
@@ -121,7 +119,7 @@ absl::Status Safetensors::AddFile(const std::filesystem::path& path, bool weight
   };
   std::map<std::pair<size_t, size_t>, std::string> by_range;
   for (auto& [name, entry] : header.items()) {
-    absl::StatusOr<Tensor> tensor = ParseTensor(entry, file.size() - data_start, weights);
+    absl::StatusOr<Tensor> tensor = ParseTensor(entry, file.size() - data_start);
     if (!tensor.ok()) return about(name, tensor.status().message());
     const size_t end = entry["data_offsets"][1];
     if (end > tensor->offset && !by_range.emplace(std::pair(tensor->offset, end), name).second) {
@@ -159,8 +157,10 @@ absl::Status Safetensors::Read(const Tensor& tensor, size_t first, absl::Span<do
       return convert(std::vector<int32_t>(out.size()));
     case Type::kI64:
       return convert(std::vector<int64_t>(out.size()));
+    case Type::kFp8:
+    case Type::kU8:
     case Type::kOther:
-      return absl::UnimplementedError("its type is not I32, I64 or a floating-point one");
+      return absl::UnimplementedError("its type is not I32, I64 or floating point of 16 bits or more");
     default:
       return convert(std::vector<float>(out.size()));
   }

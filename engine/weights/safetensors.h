@@ -19,10 +19,13 @@ using TensorShape = std::vector<int64_t>;
 // The tensors of a checkpoint, in one file or many. Immutable.
 class Safetensors {
  public:
-  enum class Type { kBf16, kF16, kF32, kF64, kI32, kI64, kOther };
+  enum class Type { kBf16, kF16, kF32, kF64, kI32, kI64, kFp8, kU8, kOther };
+
+  static constexpr bool IsWeightType(Type type) { return type <= Type::kF32; }
 
   struct Tensor {
     Type type;
+    std::string_view type_name;
     TensorShape shape;
     int file;
     size_t offset;
@@ -31,7 +34,7 @@ class Safetensors {
   // Checks that every tensor lies within its file.
   static absl::StatusOr<Safetensors> Open(const std::filesystem::path& checkpoint);
 
-  // One file, whose tensors need not be weights.
+  // One file by itself.
   static absl::StatusOr<Safetensors> OpenData(const std::filesystem::path& path);
 
   const std::map<std::string, Tensor>& tensors() const { return tensors_; }
@@ -45,15 +48,16 @@ class Safetensors {
   absl::Status Read(const Tensor& tensor, size_t first, absl::Span<float> out) const;
   absl::Status Read(const Tensor& tensor, size_t first, absl::Span<Bf16> out) const;
 
- private:
-  absl::Status AddFile(const std::filesystem::path& path, bool weights);
-
+  // With no conversion. `first` is in units of T.
   template <typename T>
   absl::Status ReadRaw(const Tensor& tensor, size_t first, absl::Span<T> out) const {
     return files_[tensor.file].Read(
         tensor.offset + first * sizeof(T),
         {reinterpret_cast<std::byte*>(out.data()), out.size() * sizeof(T)});
   }
+
+ private:
+  absl::Status AddFile(const std::filesystem::path& path);
 
   std::vector<File> files_;
   std::map<std::string, Tensor> tensors_;

@@ -13,7 +13,7 @@ namespace shoal {
 absl::StatusOr<std::unique_ptr<WeightSource>> OpenCheckpointWeights(
     const std::filesystem::path& checkpoint, const WeightTable& table);
 
-// Random matrices, and vectors of ones. The same on every worker.
+// Random matrices, norms of ones, and no biases. The same on every worker.
 std::unique_ptr<WeightSource> CreateDummyWeights(const WeightTable& table);
 
 }  // namespace shoal

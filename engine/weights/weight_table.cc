@@ -5,10 +5,12 @@
 namespace shoal {
 
 size_t Weight::source_bytes() const {
-  const auto* matrix = std::get_if<Matrix>(&place);
-  if (matrix == nullptr) return std::get<DeviceSpan<float>>(place).size() * sizeof(float);
-  const MatrixShape& shape = matrix->shape;
-  return sizeof(Bf16) * shape.inputs * shape.outputs * (shape.gated ? 2 : 1);
+  return row_bytes() * (is_matrix() ? std::get<Matrix>(place).shape.rows()
+                                    : std::get<DeviceSpan<float>>(place).size());
+}
+
+size_t Weight::row_bytes() const {
+  return is_matrix() ? SourceRowBytes(std::get<Matrix>(place).shape) : sizeof(float);
 }
 
 absl::Status LoadWeights(const WeightTable& table, int first, int count, const WeightSource& source,
@@ -16,9 +18,8 @@ absl::Status LoadWeights(const WeightTable& table, int first, int count, const W
   for (int index = first; index < first + count; ++index) {
     const Weight& weight = table.weights[index];
     if (const auto* matrix = std::get_if<Matrix>(&weight.place)) {
-      ABSL_RETURN_IF_ERROR(backend.Load(*matrix, [&](int first_row, absl::Span<Bf16> out) {
-        return source.Read(index, sizeof(Bf16) * first_row * matrix->shape.inputs,
-                           {reinterpret_cast<std::byte*>(out.data()), out.size() * sizeof(Bf16)});
+      ABSL_RETURN_IF_ERROR(backend.Load(*matrix, [&](int first_row, absl::Span<std::byte> out) {
+        return source.Read(index, first_row * weight.row_bytes(), out);
       }));
     } else {
       std::vector<std::byte> values(weight.source_bytes());

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -11,11 +13,22 @@
 
 namespace shoal {
 
-// A tensor of a checkpoint, or with `index` one entry along its first axis.
+struct Selection {
+  int first = 0;
+  int count = 0;
+  int step = 1;
+
+  int at(int index) const { return first + index * step; }
+};
+
+// A tensor of a checkpoint, or with `index` one entry along its first axis. A coded one has the
+// shape of its weights.
 struct TensorPart {
   std::string name;
   TensorShape shape;
   int index = -1;
+  Selection rows;                    // With no count, all.
+  std::optional<Selection> columns;  // If set, the part has these columns as its rows.
 };
 
 // One way in which checkpoints store a weight: as these parts, end to end.
@@ -26,19 +39,29 @@ struct Weight {
   std::variant<Matrix, DeviceSpan<float>> place;
   std::vector<Spelling> spellings;
 
-  // As a source gives it: a matrix in BF16 by rows, and a vector in floats.
+  bool is_matrix() const { return std::holds_alternative<Matrix>(place); }
+  WeightFormat format() const {
+    return is_matrix() ? std::get<Matrix>(place).shape.format : WeightFormat::kBf16;
+  }
+  // As a source gives it: a matrix in a RowReader's rows, and a vector in rows of one float.
   size_t source_bytes() const;
-  size_t element_bytes() const { return std::holds_alternative<Matrix>(place) ? 2 : 4; }
+  size_t row_bytes() const;
+};
+
+// Tensors that would make a part of the model which is not served.
+struct SkippedPart {
+  std::string prefix;
+  std::string description;
 };
 
 // The dense weights, and then those of each expert in turn.
 struct WeightTable {
-  static constexpr int kPerExpert = 2;
-
   std::vector<Weight> weights;
   int dense_count = 0;
+  int per_expert = 0;
   // Suffixes of tensors that a checkpoint may have though the model has no use for them.
   std::vector<std::string> ignored;
+  std::vector<SkippedPart> skipped;
 };
 
 // Gives the values of a table's weights. Any thread may use it.
@@ -46,11 +69,13 @@ class WeightSource {
  public:
   virtual ~WeightSource() = default;
 
-  // The range must be whole elements, within the weight.
+  // The range must be whole rows, within the weight.
   virtual absl::Status Read(int weight, size_t offset, absl::Span<std::byte> out) const = 0;
 
   // Changes if the values may have changed. Empty where they follow from the table.
   virtual std::string identity() const { return ""; }
+  // Describes the table's skipped parts that it has.
+  virtual std::set<std::string> skipped() const { return {}; }
 };
 
 // Loads `count` weights from `first` on. Their places must be backed.

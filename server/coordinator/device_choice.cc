@@ -72,9 +72,6 @@ absl::Status ChooseDevice(CoordinatorOptions& options) {
     return absl::InvalidArgumentError(
         "--all2all-backend nccl is for GPUs, and the device is the CPU");
   }
-  if (gpu && options.weight_format != WeightFormat::kBf16) {
-    return absl::InvalidArgumentError("--quantization is for CPUs; add --device cpu");
-  }
 
   const DeviceDefaults& defaults = gpu ? kGpuDefaults : kCpuDefaults;
   if (options.max_num_batched_tokens == 0)

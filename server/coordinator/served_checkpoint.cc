@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "engine/models/architectures.h"
 #include "engine/weights/file.h"
@@ -43,6 +44,8 @@ absl::StatusOr<ServedCheckpoint> ServedCheckpoint::Open(const CoordinatorOptions
   } else {
     ABSL_ASSIGN_OR_RETURN(checkpoint.weights_, OpenCheckpointWeights(options.checkpoint, table));
   }
+  for (const std::string& part : checkpoint.weights_->skipped())
+    LOG(INFO) << "Skipping the checkpoint's " << part;
   recipe.set_checkpoint_identity(checkpoint.weights_->identity());
   return checkpoint;
 }
@@ -55,8 +58,8 @@ absl::Status ServedCheckpoint::Read(const wire::WeightRange& range, wire::Weight
   const Weight& weight = weights[range.weight()];
   if (range.bytes() > std::min(kMaxReadBytes, weight.source_bytes()) ||
       range.offset() > weight.source_bytes() - range.bytes() ||
-      (range.offset() | range.bytes()) % weight.element_bytes() != 0) {
-    return absl::OutOfRangeError("the range is not whole elements within the weight");
+      (range.offset() | range.bytes()) % weight.row_bytes() != 0) {
+    return absl::OutOfRangeError("the range is not whole rows within the weight");
   }
   std::vector<std::byte> data(range.bytes());
   ABSL_RETURN_IF_ERROR(weights_->Read(range.weight(), range.offset(), absl::MakeSpan(data)));

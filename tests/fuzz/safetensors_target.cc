@@ -19,10 +19,10 @@ void ReadEveryTensor(const Safetensors& checkpoint, size_t file_bytes) {
       elements *= extent;
     }
     CHECK_LE(tensor.offset + elements, file_bytes);
-    if (tensor.type == Safetensors::Type::kOther) continue;
+    if (tensor.type > Safetensors::Type::kI64) continue;
     std::vector<double> values(elements);
     CHECK_OK(checkpoint.Read(tensor, 0, absl::MakeSpan(values)));
-    if (tensor.type > Safetensors::Type::kF32) continue;
+    if (!Safetensors::IsWeightType(tensor.type)) continue;
     std::vector<Bf16> weights(elements);
     CHECK_OK(checkpoint.Read(tensor, 0, absl::MakeSpan(weights)));
   }

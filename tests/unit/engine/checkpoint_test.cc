@@ -97,7 +97,7 @@ TEST_F(SafetensorsTest, ConvertsEveryType) {
 }
 
 TEST_F(SafetensorsTest, NamesWhatIsWrong) {
-  EXPECT_THAT(OpenWith("F32", "I32"), FailsWith("has the type I32"));
+  EXPECT_THAT(OpenWith("F32", "F8_E5M2"), FailsWith("has the type F8_E5M2"));
   EXPECT_THAT(OpenWith("[2,1]", "[3,1]"), FailsWith("do not match its shape"));
   EXPECT_THAT(OpenWith("[2,1]", "[9223372036854775810]"), FailsWith("do not match its shape"));
   EXPECT_THAT(OpenWith("[4,8]", "[0,4]"), FailsWith("overlaps"));
@@ -152,6 +152,9 @@ std::string ConfigOf(std::string_view family) {
     "num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 40, "clip_qkv": 8,
     "moe_intermediate_size": 22, "mlp_only_layers": [1], "decoder_sparse_step": 1,
     "max_position_embeddings": 512, "sliding_window": 256, "rms_norm_eps": 0.00001,
+    "n_group": 1, "topk_group": 1, "first_k_dense_replace": 1, "n_shared_experts": 2,
+    "q_lora_rank": 20, "kv_lora_rank": 24, "qk_rope_head_dim": 8, "num_nextn_predict_layers": 1,
+    "quantization_config": {"quant_method": "fp8", "ignored_layers": ["re:.*o_proj", "lm_head"]},
     "logits_scaling": 6, "rope_theta": 10000, "rope_scaling": {"type": "yarn", "factor": 4,
     "original_max_position_embeddings": 128, "beta_fast": 32, "beta_slow": 2}})");
 }
@@ -171,11 +174,11 @@ TEST(Config, NamesWhatIsWrong) {
 }
 
 TEST(Config, AMutantIsRefusedOrDescribesAModelThatCanBeLaidOut) {
-  constexpr const char* kFamilies[] = {"granitemoe", "mixtral", "olmoe", "qwen3_moe"};
+  constexpr const char* kFamilies[] = {"deepseek_v2", "deepseek_v3", "glm4_moe", "gpt_oss", "granitemoe", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"};
   Dice dice(1);
   int accepted = 0;
   for (int trial = 0; trial < 3000; ++trial) {
-    const std::string config = Mutated(ConfigOf(kFamilies[trial % 4]), dice);
+    const std::string config = Mutated(ConfigOf(kFamilies[trial % std::size(kFamilies)]), dice);
     SCOPED_TRACE(config);
     const absl::StatusOr<ModelSpec> spec = DescribeModel(config);
     if (!spec.ok()) {
@@ -188,7 +191,7 @@ TEST(Config, AMutantIsRefusedOrDescribesAModelThatCanBeLaidOut) {
     if (++accepted % 10 != 0) continue;  // Sanitizers are slow to reserve so many addresses.
     const std::unique_ptr<Backend> backend = CreateCpuBackend(CpuTargets()[0], 1).value();
     ASSERT_THAT(Model::Create(*backend, *spec, {8, 8, 2, 8}).status(),
-                testing::AnyOf(IsOk(), FailsWith("odd number of inputs")));
+                testing::AnyOf(IsOk(), FailsWith("needs a multiple of")));
   }
   EXPECT_GT(accepted, 100);
 }
@@ -202,7 +205,7 @@ Holdings Experts(std::initializer_list<int> ids) {
 TEST(ExpertStoreDeathTest, HoldsWhatIsFilledAndFreesTheRestWithoutTouchingNeighbours) {
   const std::unique_ptr<Backend> backend = CreateCpuBackend(CpuTargets()[0], 1).value();
   const std::unique_ptr<ExpertStore> store =
-      ExpertStore::Create(*backend, {2, 3}, 200, 130, WeightFormat::kBf16).value();
+      ExpertStore::Create(*backend, {2, 3}, {.hidden_size = 200, .intermediate_size = 130}).value();
   const size_t bytes = store->blob_bytes();
   EXPECT_EQ(store->SlotsOf(1).blobs.address(), store->Blob(ExpertId{3}).address());
   ASSERT_OK(store->Open(Experts({0, 1, 2, 3, 5})));
