@@ -98,6 +98,7 @@ struct RouteRule {
   int best_groups = 1;
 };
 inline constexpr int kMaxRouteGroups = 32;
+inline constexpr int kMaxTopK = 64;
 
 // Picks each token's top-k experts, highest first; a tie goes to the lower index.
 struct Route {

@@ -11,7 +11,7 @@ endif()
 add_subdirectory(fuzz)
 
 add_executable(kernels_bench bench/kernels_bench.cc)
-target_link_libraries(kernels_bench PRIVATE shoal_engine benchmark::benchmark_main)
+target_link_libraries(kernels_bench PRIVATE shoal_engine benchmark::benchmark)
 add_executable(ceilings bench/ceilings.cc)
 target_link_libraries(ceilings PRIVATE shoal_kernels hwy::hwy benchmark::benchmark
                                        nlohmann_json::nlohmann_json)

@@ -71,7 +71,7 @@ Decoder::Decoder(ModelConfig& config, const FamilyDefaults& defaults) {
   spec.tied_embeddings = config.Flag("tie_word_embeddings");
   spec.experts = config.Size(ExpertCountKey(config),
                              kMaxExperts, defaults.experts);
-  spec.top_k = config.Size("num_experts_per_tok", std::min(spec.experts, 64), defaults.top_k);
+  spec.top_k = config.Size("num_experts_per_tok", std::min(spec.experts, kMaxTopK), defaults.top_k);
 
   attention.shape = ReadAttentionShape(config, spec.hidden_size, defaults);
   attention.scale = 1 / std::sqrt(static_cast<float>(attention.shape.head_size));

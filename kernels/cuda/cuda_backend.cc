@@ -9,34 +9,13 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/cuda/launcher.h"
+#include "kernels/cuda/packer.h"
 
 namespace shoal::cuda {
 namespace {
 
 // Large enough for a fast copy, and small enough that one expert keeps many threads busy.
 constexpr size_t kLoadedAtOnce = size_t{256} << 10;
-
-absl::Status PackBands(const MatrixShape& shape, int first_band, int bands,
-                       const RowReader& read_rows, std::vector<Bf16>& packed) {
-  const int height = OutputsPerBand(shape);
-  const int first = first_band * height;
-  const int count = std::min(bands * height, shape.outputs - first);
-  const size_t inputs = shape.inputs;
-  packed.assign(bands * BandSize(shape.inputs), Bf16{});
-  std::vector<Bf16> rows(count * inputs);
-  for (int part = 0; part * height < kBandRows; ++part) {
-    ABSL_RETURN_IF_ERROR(read_rows(part * shape.outputs + first, {reinterpret_cast<std::byte*>(rows.data()), rows.size() * 2}));
-    for (int row = 0; row < count; ++row) {
-      Bf16* const band = &packed[row / height * BandSize(shape.inputs)];
-      const int band_row = shape.gated ? GatedBandRow(row, part == 1) : BandRow(row);
-      for (int input = 0; input < shape.inputs; input += 8) {
-        std::copy_n(&rows[row * inputs + input], std::min(8, shape.inputs - input),
-                    band + PanelIndex(kBandRows, band_row, input));
-      }
-    }
-  }
-  return absl::OkStatus();
-}
 
 class CudaBackend final : public Backend {
  public:
@@ -66,16 +45,16 @@ class CudaBackend final : public Backend {
   size_t CacheBytes(const AttentionShape& shape) const override { return cuda::CacheBytes(shape); }
 
   absl::Status Load(const Matrix& matrix, const RowReader& read_rows) override {
-    const size_t band_bytes = BandSize(matrix.shape.inputs) * sizeof(Bf16);
-    const auto each = static_cast<int>(CeilDiv(kLoadedAtOnce, band_bytes));
+    const int each =
+        kTeamBands * static_cast<int>(CeilDiv(kLoadedAtOnce, BandsBytes(matrix.shape, kTeamBands)));
     const int bands = BandCount(matrix.shape);
     return packers_.RunEach(CeilDiv(bands, each), [&](int task) -> absl::Status {
-      thread_local std::vector<Bf16> packed;
+      thread_local std::vector<std::byte> packed;
       const int first = task * each;
       ABSL_RETURN_IF_ERROR(
           PackBands(matrix.shape, first, std::min(each, bands - first), read_rows, packed));
-      return queue_->gpu().CopyNow(matrix.packed.address() + first * band_bytes, packed.data(),
-                                   packed.size() * sizeof(Bf16));
+      return queue_->gpu().CopyNow(matrix.packed.address() + BandsBytes(matrix.shape, first), packed.data(),
+                                   packed.size());
     });
   }
 

@@ -4,6 +4,7 @@
 // much work they find in device memory. That is what lets a graph be replayed.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <variant>
@@ -26,8 +27,6 @@ struct NormRows {
 
 // Panels in shared memory start here, after the barriers that guard them.
 inline constexpr int kPanelsOffset = 1024;
-inline constexpr int kTeamThreads = 128;  // That multiply together.
-inline constexpr int kTeamRows = 64;
 inline constexpr int kTokenFetchers = 64;
 
 // A block's part of a product. Each sums an output from its first input to its last, in steps of
@@ -38,20 +37,29 @@ struct TileShape {
   int tokens;
   int runs;  // In each stage.
   int most_stages;
+  Codec codec = Codec::kPlain;
 
   // After the teams come the threads that fetch tokens, and a warp that fetches weights.
   constexpr int threads() const { return kTeamThreads * teams + kTokenFetchers + 32; }
-  constexpr int weight_bytes() const { return runs * bands * kBandRows * kRunBytes; }
+  constexpr int weight_bytes() const {
+    return RoundUp(runs * bands * TeamRunBytes(codec) / kTeamBands, 1024);
+  }
   constexpr int stage_bytes() const { return weight_bytes() + runs * tokens * kRunBytes; }
 };
 
-// All but the widest leave room on a multiprocessor for the next kernel to fetch its weights.
-enum class Tile { kOneBand, kFewTokens, kSquare, kWide };
+// The first two leave room on a multiprocessor for the next kernel to fetch its weights.
+enum class Tile { kNarrow, kFewTokens, kSquare, kWide };
 
-constexpr TileShape ShapeOf(Tile tile) {
-  constexpr TileShape kShapes[] = {
+// Decoding takes two teams to keep up with memory.
+constexpr TileShape ShapeOf(Tile tile, Codec codec) {
+  const int runs = codec == Codec::kBytes ? 2 : 4;
+  const TileShape plain[] = {
       {1, 1, 8, 8, 4}, {1, 4, 8, 2, 5}, {1, 4, 64, 1, 6}, {2, 16, 128, 1, 4}};
-  return kShapes[static_cast<int>(tile)];
+  const TileShape coded[] = {{1, 4, 8, 2 * runs, 4, codec},
+                             {2, 8, 8, runs, 5, codec},
+                             {2, 8, 64, 2, 8, codec},
+                             {2, 16, 128, 1, 8, codec}};
+  return (codec == Codec::kPlain ? plain : coded)[static_cast<int>(tile)];
 }
 
 // What GroupByExpert leaves in its buffers' scratch: the groups, cut to the height of a tile.
@@ -73,8 +81,12 @@ struct Product {
   const int32_t* count = nullptr;
   const WorkList* work = nullptr;
   bool serving_peers = false;
-  size_t blob_bytes = 0;
+  size_t blob_bytes = 0;  // From one expert or head to the next.
   uint64_t* nanoseconds = nullptr;
+  // Each head of a dense product has its own matrix, and reads and writes so many values further on.
+  int heads = 1;
+  int in_step = 0;
+  int out_step = 0;
 
   DeviceRows<std::byte> in;
   const int32_t* in_rows = nullptr;  // If set, row r is read from in_rows[r].
@@ -84,13 +96,15 @@ struct Product {
   const float* bias = nullptr;
   float scale = 1;
   bool accumulate = false;
+  Activation activation;
+  int knobs = 0;
   int stages = 0;
   int prefetched_bytes = 0;  // Of weights, by each block.
 };
 
-template <Tile kTile>
+template <Tile kTile, Codec kCodec>
 struct TiledProduct {
-  static constexpr TileShape kShape = ShapeOf(kTile);
+  static constexpr TileShape kShape = ShapeOf(kTile, kCodec);
 
   Product product;
 };
@@ -98,30 +112,42 @@ struct TiledProduct {
 // Page p of a sequence is in strand p % kStrands. Each strand has a softmax of its own, and they
 // are merged in order, whether one block computes them all or many share them.
 inline constexpr int kStrands = 32;
-inline constexpr int kAttentionColumns = 2 * kRun;  // Of the output, in one pass.
-inline constexpr int kMostSharedRows = 16;
+inline constexpr int kAttentionColumns = 2 * kRun;  // Of the output, in one task.
+inline constexpr int kMostSplitTasks = 1024;
 
-// Where blocks that share one head of a sequence leave their strands.
-struct SharedStrands {
-  struct alignas(16) Row {
-    float sums[kAttentionColumns];
-    float largest;
-    float total;
-  };
-
-  Row rows[kStrands][kMostSharedRows];
-  int32_t ticket;
+// Where blocks that share a task leave their strands.
+struct alignas(16) StrandRow {
+  float sums[kAttentionColumns];
+  float largest;
+  float total;
 };
 
 struct AttendRows {
+  // A short window is one strand.
+  constexpr int strands() const { return op.window > 0 && op.window <= 512 ? 1 : kStrands; }
+  // A chunk with more rows for a KV head has tasks enough. One token's are never too many.
+  constexpr int most_split_rows() const {
+    return std::max(op.shape.query_heads / op.shape.kv_heads, 16);
+  }
+  constexpr int strand_rows() const { return std::min(most_split_rows(), int{kTeamRows}); }
+
   Attend op;
-  SharedStrands* shared;  // At least one for each block, or for each head of each chunk.
+  // For each task that is split, which are fewer than the blocks.
+  int32_t* tickets;
+  StrandRow* shared;
   int stages;
 };
 
 constexpr int PageRunsBytes(int width) { return RunCount(width) * kPageTokens * kRunBytes; }
-constexpr int AttentionStageBytes(int head_size) {
-  return PageRunsBytes(head_size) + PageRunsBytes(kAttentionColumns);
+constexpr int TaskColumns(const AttentionShape& shape) {
+  return shape.value_size() <= kRun ? kRun : kAttentionColumns;
+}
+// A page's keys, and the values for a task's columns, which a latent has among its keys.
+constexpr int AttentionStageBytes(const AttentionShape& shape) {
+  return shape.latent_size > 0
+             ? PageRunsBytes(
+                   std::max(shape.head_size, RoundUp(shape.latent_size, TaskColumns(shape))))
+             : PageRunsBytes(shape.head_size) + PageRunsBytes(TaskColumns(shape));
 }
 
 struct SampleRows {
@@ -172,11 +198,16 @@ struct CollectMessages {
   Exchange exchange;
 };
 
-using Kernel = std::variant<Embed, NormRows, RotaryTable, RotateAndCache, AttendRows, SampleRows,
-                            TiledProduct<Tile::kOneBand>, TiledProduct<Tile::kFewTokens>,
-                            TiledProduct<Tile::kSquare>, TiledProduct<Tile::kWide>, Route,
-                            CountChoices, ChooseReplicas, NumberRecords, FillRecords, GroupRows,
-                            GroupChoices, Combine, CopyRanges, PostMessages, CollectMessages>;
+#define SHOAL_PRODUCTS(codec)                                                                 \
+  TiledProduct<Tile::kNarrow, Codec::codec>, TiledProduct<Tile::kFewTokens, Codec::codec>, \
+      TiledProduct<Tile::kSquare, Codec::codec>, TiledProduct<Tile::kWide, Codec::codec>
+using Kernel =
+    std::variant<Embed, NormRows, GateRows, RotaryTable, RotateAndCache, RotateAndCacheLatents,
+                 AttendRows, SampleRows, SHOAL_PRODUCTS(kPlain), SHOAL_PRODUCTS(kBytes),
+                 SHOAL_PRODUCTS(kMxfp4), SHOAL_PRODUCTS(kNibbles), Route, CountChoices,
+                 ChooseReplicas, NumberRecords, FillRecords, GroupRows, GroupChoices, Combine,
+                 CopyRanges, PostMessages, CollectMessages>;
+#undef SHOAL_PRODUCTS
 
 // The most threads in a block of each.
 template <typename K>

@@ -1,6 +1,7 @@
 #include "kernels/cuda/launcher.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace shoal::cuda {
 
@@ -15,6 +16,18 @@ size_t GroupingBytes(const GroupByExpert& op) {
   return (2 * op.buffers.groups.size() + kMostSeats) * sizeof(int32_t);
 }
 
+size_t RoutingBytes(const Route& op) {
+  return kThreadsOf<Route> / 32 * op.logits.width * sizeof(float);
+}
+
+// Calls visit(std::integral_constant) for the value, which is one of the first four of its type.
+template <typename Enum, typename Visit>
+void WithConstant(Enum value, Visit visit) {
+  [&]<int... kValues>(std::integer_sequence<int, kValues...> /*all*/) {
+    ((value == Enum{kValues} ? visit(std::integral_constant<Enum, Enum{kValues}>()) : void()), ...);
+  }(std::make_integer_sequence<int, 4>());
+}
+
 }  // namespace
 
 Tiling Tiling::For(int rows, int rows_per_expert) {
@@ -22,7 +35,7 @@ Tiling Tiling::For(int rows, int rows_per_expert) {
     return count <= few ? Crowd::kFew : count <= some ? Crowd::kSome : Crowd::kMany;
   };
   // The widest tiles are so few in a dense product that they need many rows to fill the GPU.
-  return {crowd(rows, 8, 512), crowd(rows_per_expert, 2, 24)};
+  return {crowd(rows, 8, 512), crowd(rows_per_expert, Knob("FEW", 4), Knob("SOME", 24))};
 }
 
 void Launcher::Enqueue(const Op& op) {
@@ -34,15 +47,14 @@ int Launcher::RowBlocks() const {
   return tiling.dense == Crowd::kFew ? std::min(gpu_.processors, 16) : 4 * gpu_.processors;
 }
 
-void Launcher::Launch(const HeadMatMul&) {}
-void Launcher::Launch(const GateRows&) {}
-void Launcher::Launch(const RotateAndCacheLatents&) {}
 void Launcher::Launch(const Embed& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
 void Launcher::Launch(const RotaryTable& op) {
   queue_.Enqueue(LaunchOf(op, RowBlocks(), 0, /*threads=*/64));
 }
 void Launcher::Launch(const RotateAndCache& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
-void Launcher::Launch(const Route& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
+void Launcher::Launch(const RotateAndCacheLatents& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
+void Launcher::Launch(const GateRows& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
+void Launcher::Launch(const Route& op) { queue_.Enqueue(LaunchOf(op, RowBlocks(), RoutingBytes(op))); }
 void Launcher::Launch(const Combine& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
 void Launcher::Launch(const CountChoices& op) { queue_.Enqueue(LaunchOf(op, 1)); }
 
@@ -55,17 +67,27 @@ void Launcher::Grow(DeviceBytes& scratch, size_t bytes) {
 }
 
 void Launcher::Launch(const Attend& op) {
-  const int blocks = (tiling.dense == Crowd::kFew ? 1 : 2) * gpu_.processors;
-  Grow(attention_scratch_,
-       sizeof(SharedStrands) *
-           std::min<size_t>(2 * gpu_.processors, op.chunks.size() * op.shape.kv_heads));
+  const AttentionShape& shape = op.shape;
+  const int queries = PageRunsBytes(shape.head_size);
+  const int stage = AttentionStageBytes(shape);
+  const auto stages_with = [&](int sharers) {
+    return ((gpu_.shared_bytes + 1024) / sharers - 1024 - kPanelsOffset - queries) / stage;
+  };
   // Two blocks to a multiprocessor: one multiplies while the other takes its softmax.
-  const int queries = PageRunsBytes(op.shape.head_size);
-  const int stage = AttentionStageBytes(op.shape.head_size);
-  const int stages =
-      std::max((gpu_.shared_bytes - 1024) / 2 - kPanelsOffset - queries, stage) / stage;
-  queue_.Enqueue(LaunchOf(AttendRows{op, attention_scratch_.As<SharedStrands>().address(), stages},
-                          blocks, kPanelsGap + queries + stages * stage));
+  const int sharers = stages_with(2) > 0 ? 2 : 1;
+  AttendRows kernel{.op = op, .stages = std::clamp(stages_with(sharers), 1, 4)};
+
+  const size_t tasks_of_chunk = shape.kv_heads * CeilDiv(kernel.most_split_rows(), kTeamRows) *
+                                CeilDiv(shape.value_size(), kAttentionColumns);
+  const size_t split_tasks =
+      std::min<size_t>(sharers * gpu_.processors, op.chunks.size() * tasks_of_chunk);
+  constexpr size_t kTicketBytes = kMostSplitTasks * sizeof(int32_t);
+  Grow(attention_scratch_,
+       kTicketBytes + split_tasks * kStrands * kernel.strand_rows() * sizeof(StrandRow));
+  kernel.tickets = attention_scratch_.As<int32_t>().address();
+  kernel.shared = reinterpret_cast<StrandRow*>(kernel.tickets + kMostSplitTasks);
+  queue_.Enqueue(LaunchOf(kernel, (tiling.dense == Crowd::kFew ? 1 : sharers) * gpu_.processors,
+                          kPanelsGap + queries + kernel.stages * stage));
 }
 
 void Launcher::Launch(const RmsNorm& op) {
@@ -91,19 +113,32 @@ void Launcher::Launch(const GatedMatMul& op) {
                .rounded_out = op.out});
 }
 
+void Launcher::Launch(const HeadMatMul& op) {
+  LaunchDense({.shape = op.weights.shape,
+               .weights = op.weights.packed.address(),
+               .count = op.count.address(),
+               .blob_bytes = PackedBytes(op.weights.shape),
+               .heads = op.heads,
+               .in_step = op.in.width / op.heads,
+               .out_step = op.out.width / op.heads,
+               .in = op.in.bytes(),
+               .rounded_out = op.out});
+}
+
 // The largest tile of which there are enough for every multiprocessor.
 void Launcher::LaunchDense(Product product) {
-  const int bands = BandCount(product.shape);
+  const auto tiles = [&](Tile tile) {
+    return product.heads *
+           CeilDiv(BandCount(product.shape), ShapeOf(tile, CodecOf(product.shape.format)).bands);
+  };
   if (tiling.dense == Crowd::kFew) {
-    const Tile tile = bands <= gpu_.processors ? Tile::kOneBand : Tile::kFewTokens;
-    product.prefetched_bytes =
-        kPrefetchedBytes / std::min(CeilDiv(bands, ShapeOf(tile).bands), gpu_.processors);
+    const Tile tile = tiles(Tile::kNarrow) <= gpu_.processors ? Tile::kNarrow : Tile::kFewTokens;
+    product.prefetched_bytes = kPrefetchedBytes / std::min(tiles(tile), gpu_.processors);
+    product.knobs = Knob("KD", 1);
     return LaunchProduct(product, tile);
   }
-  const int wide_tiles = bands / ShapeOf(Tile::kWide).bands;
-  LaunchProduct(product, wide_tiles >= (tiling.dense == Crowd::kMany ? 1 : gpu_.processors)
-                             ? Tile::kWide
-                             : Tile::kSquare);
+  const bool wide = tiles(Tile::kWide) > (tiling.dense == Crowd::kMany ? 1 : gpu_.processors);
+  LaunchProduct(product, wide ? Tile::kWide : Tile::kSquare);
 }
 
 Tile Launcher::ExpertTile() const {
@@ -120,8 +155,8 @@ void Launcher::Launch(const RouteAndRunAlone& op) {
   const bool many = tiling.dense == Crowd::kMany;
   if (!few) Launch(op.route);
   queue_.Enqueue(LaunchOf(GroupChoices{op.route, few, GroupingOf(op.group)},
-                          many ? std::min(gpu_.processors, 32) : 1, GroupingBytes(op.group),
-                          many ? kThreadsOf<GroupChoices> : 256));
+                          many ? std::min(gpu_.processors, 32) : 1, GroupingBytes(op.group) + (few ? RoutingBytes(op.route) : 0),
+                          many ? kThreadsOf<GroupChoices> : kThreadsOf<Route>));
   LaunchExperts(op.run, op.pack.in.bytes(), nullptr);
 }
 
@@ -136,9 +171,17 @@ void Launcher::LaunchExperts(const RunExperts& op, DeviceRows<std::byte> in,
                   .nanoseconds = op.nanoseconds.address(),
                   .in = in,
                   .in_rows = buffers.grouped_inbox_rows.address(),
-                  .rounded_out = buffers.grouped_activations};
-
+                  .rounded_out = buffers.grouped_activations,
+                  .activation = op.slots.activation};
+  if (op.slots.biased)
+    product.bias = reinterpret_cast<const float*>(product.weights + op.slots.bias_offset);
+  const bool few = tiling.experts == Crowd::kFew;
+  if (few) product.knobs = Knob("KG", 3);
   LaunchProduct(product, ExpertTile());
+
+  if (few) product.knobs = Knob("KW", 1);
+  if (few) product.prefetched_bytes = (Knob("PW", 24) << 20) / gpu_.processors;
+  if (op.slots.biased) product.bias += 2 * op.slots.intermediate_size;
   product.shape = op.slots.down();
   product.weights += op.slots.down_offset;
   product.in = buffers.grouped_activations.bytes();
@@ -149,17 +192,15 @@ void Launcher::LaunchExperts(const RunExperts& op, DeviceRows<std::byte> in,
 }
 
 void Launcher::LaunchProduct(Product product, Tile tile) {
-  const TileShape shape = ShapeOf(tile);
+  const TileShape shape = ShapeOf(tile, CodecOf(product.shape.format));
   product.stages =
       std::min(tile <= Tile::kFewTokens ? Knob("ST", shape.most_stages) : shape.most_stages, (gpu_.shared_bytes - kPanelsOffset) / shape.stage_bytes());
-  const auto launch = [&](const auto& kernel) {
-    queue_.Enqueue(
-        LaunchOf(kernel, gpu_.processors, kPanelsGap + product.stages * shape.stage_bytes()));
-  };
-  if (tile == Tile::kOneBand) launch(TiledProduct<Tile::kOneBand>{product});
-  if (tile == Tile::kFewTokens) launch(TiledProduct<Tile::kFewTokens>{product});
-  if (tile == Tile::kSquare) launch(TiledProduct<Tile::kSquare>{product});
-  if (tile == Tile::kWide) launch(TiledProduct<Tile::kWide>{product});
+  WithConstant(tile, [&](auto of_tile) {
+    WithConstant(shape.codec, [&](auto codec) {
+      queue_.Enqueue(LaunchOf(TiledProduct<of_tile(), codec()>{product}, gpu_.processors,
+                              kPanelsGap + product.stages * shape.stage_bytes()));
+    });
+  });
 }
 
 void Launcher::Launch(const Sample& op) {
@@ -183,7 +224,7 @@ void Launcher::Launch(const PackDispatch& op) {
 }
 
 GroupRows Launcher::GroupingOf(const GroupByExpert& op) const {
-  return {op, ShapeOf(ExpertTile()).tokens, &queue_.on_device()->fault};
+  return {op, ShapeOf(ExpertTile(), Codec::kPlain).tokens, &queue_.on_device()->fault};
 }
 
 void Launcher::Launch(const GroupByExpert& op) {

@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "kernels/arithmetic.h"
+#include "kernels/cuda/codecs.h"
 #include "kernels/ops.h"
 
 namespace shoal::cuda {
@@ -12,6 +13,7 @@ namespace shoal::cuda {
 inline constexpr int kRun = 64;  // Values along a row.
 inline constexpr int kRunBytes = kRun * sizeof(Bf16);
 inline constexpr int kBandRows = 16;
+inline constexpr int kTeamBands = kTeamRows / kBandRows;
 
 constexpr int RunCount(int width) { return CeilDiv(width, int{kRun}); }
 
@@ -21,7 +23,8 @@ constexpr int PanelIndex(int rows, int row, int column) {
   return (column / kRun * rows + row) * kRun + (column % kRun ^ row % 8 * 8);
 }
 
-// A matrix is a panel for each band of 16 rows.
+// A matrix in BF16 is a panel for each band of 16 rows. A coded one is a row of CodedRuns for
+// every four bands.
 constexpr int OutputsPerBand(const MatrixShape& shape) {
   return shape.gated ? kBandRows / 2 : kBandRows;
 }
@@ -35,15 +38,26 @@ constexpr size_t BandSize(int inputs) { return size_t{kBandRows} * kRun * RunCou
 constexpr int BandRow(int output) { return output % kBandRows / 2 + output % 2 * 8; }
 constexpr int GatedBandRow(int output, bool up) { return output % 8 + (up ? 8 : 0); }
 
-constexpr size_t PackedBytes(const MatrixShape& shape) {
-  return BandCount(shape) * BandSize(shape.inputs) * sizeof(Bf16);
+// Of the first so many bands.
+constexpr size_t BandsBytes(const MatrixShape& shape, size_t bands) {
+  const Codec codec = CodecOf(shape.format);
+  if (codec == Codec::kPlain) return bands * BandSize(shape.inputs) * sizeof(Bf16);
+  return CeilDiv<size_t>(bands, size_t{kTeamBands}) * RunCount(shape.inputs) * TeamRunBytes(codec);
 }
 
-// In a page, each head has a panel of keys and then one of values, with a row for each token.
+constexpr size_t PackedBytes(const MatrixShape& shape) {
+  return BandsBytes(shape, BandCount(shape));
+}
+
+// In a page, each head has a panel of keys and then, unless it has latents, one of values. They
+// have a row for each token.
 constexpr int CachedPanelSize(int head_size) { return RunCount(head_size) * kRun * kPageTokens; }
+constexpr int CachedHeadSize(const AttentionShape& shape) {
+  return (shape.latent_size > 0 ? 1 : 2) * CachedPanelSize(shape.head_size);
+}
 
 constexpr size_t CacheBytes(const AttentionShape& shape) {
-  return sizeof(Bf16) * 2 * shape.kv_heads * CachedPanelSize(shape.head_size);
+  return sizeof(Bf16) * shape.kv_heads * CachedHeadSize(shape);
 }
 
 }  // namespace shoal::cuda

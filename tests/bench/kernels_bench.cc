@@ -1,10 +1,13 @@
 // The kernels at decode and prefill sizes: on the first GPU if there is one, or else on every core.
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <thread>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "benchmark/benchmark.h"
 #include "comm/device_transport.h"
 #include "engine/model.h"
@@ -28,12 +31,14 @@ std::unique_ptr<Backend> FastestBackend() {
   return backend;
 }
 
-std::vector<int64_t> WeightBits() {
-  return FindAccelerators().ok() ? std::vector<int64_t>{16} : std::vector<int64_t>{16, 8, 4};
-}
+constexpr const char* kFormatNames[] = {"bf16", "int8", "int4", "fp8", "mxfp4", "scaled_int4"};
 
-WeightFormat FormatOf(int64_t bits) {
-  return bits == 16 ? WeightFormat::kBf16 : bits == 8 ? WeightFormat::kInt8 : WeightFormat::kInt4;
+// Registers `run` as "name/variant".
+template <typename... Arguments>
+auto* Register(std::string_view name, std::string_view variant,
+               void (*run)(benchmark::State&, Arguments...), Arguments... arguments) {
+  return benchmark::RegisterBenchmark(absl::StrCat(name, "/", variant), run, arguments...)
+      ->UseRealTime();
 }
 
 struct Bench {
@@ -50,6 +55,16 @@ struct Bench {
     for (size_t first = 0; first < all.size(); first += noise.size()) {
       backend->CopyNow(all.address() + first, noise.data(),
                        std::min(noise.size(), all.size() - first) * sizeof(Bf16));
+    }
+  }
+
+  // After Fill(), as noise makes no valid scales. The rest are copies of the first.
+  void Load(const std::vector<Matrix>& matrices) {
+    const WeightTable table{{{matrices[0]}}};
+    CHECK_OK(LoadWeights(table, 0, 1, *CreateDummyWeights(table), *backend));
+    for (const Matrix& copy : absl::MakeSpan(matrices).subspan(1)) {
+      backend->CopyNow(copy.packed.address(), matrices[0].packed.address(),
+                       backend->PackedBytes(copy.shape));
     }
   }
 
@@ -76,10 +91,10 @@ struct Bench {
   }
 };
 
-void Product(benchmark::State& state) {
+void Product(benchmark::State& state, WeightFormat format) {
   const auto rows = static_cast<int>(state.range(0));
   const MatrixShape shape{8192, static_cast<int>(state.range(1)), /*gated=*/false,
-                          FormatOf(state.range(2))};
+                          format};
   Bench bench;
   const size_t bytes = bench.backend->PackedBytes(shape);
   std::vector<Matrix> weights(kRotatedBytes / bytes);
@@ -88,6 +103,7 @@ void Product(benchmark::State& state) {
             .in = bench.arena.TakeRows<Bf16>(rows, shape.inputs),
             .out = bench.arena.TakeRows<float>(rows, shape.outputs)};
   bench.Fill();
+  bench.Load(weights);
   bench.Set(op.count, {rows});
   bench.backend->ExpectRows(rows, 0);
   bench.Time(state, static_cast<int>(weights.size()), static_cast<double>(bytes),
@@ -96,17 +112,15 @@ void Product(benchmark::State& state) {
                bench.backend->Enqueue(op);
              });
 }
-BENCHMARK(Product)
-    ->ArgNames({"rows", "inputs", "bits"})
-    ->ArgsProduct({{1, 4, 32, 128, 2048}, {512, 2048}, WeightBits()})
-    ->UseRealTime();
 
 void Attention(benchmark::State& state) {
   constexpr int kContext = 4096;
   const auto rows = static_cast<int>(state.range(0));
   const auto head_size = static_cast<int>(state.range(1));
   const AttentionShape shape =
-      head_size == 64 ? AttentionShape{16, 8, 64} : AttentionShape{32, 4, head_size};
+      head_size == 64    ? AttentionShape{16, 8, 64}
+      : head_size == 128 ? AttentionShape{32, 4, 128}
+                         : AttentionShape{16, 1, head_size, /*latent_size=*/512};
   Bench bench;
   const size_t page_bytes = bench.backend->CacheBytes(shape);
   std::vector<int32_t> pages(kContext / kPageTokens);
@@ -118,13 +132,13 @@ void Attention(benchmark::State& state) {
             .page_table = bench.arena.Take<int32_t>(pages.size()),
             .shape = shape,
             .queries = bench.arena.TakeRows<Bf16>(rows, shape.query_heads * head_size),
-            .out = bench.arena.TakeRows<Bf16>(rows, shape.query_heads * head_size)};
+            .out = bench.arena.TakeRows<Bf16>(rows, shape.query_heads * shape.value_size())};
   bench.Fill();
   bench.Set(op.chunk_count, {1});
   bench.Set(op.chunks, {{0, rows, kContext - rows, 0}});
   bench.Set(op.page_table, pages);
   bench.backend->ExpectRows(rows, 0);
-  const double multiply_adds = 2.0 * rows * (kContext - rows / 2.0) * shape.query_heads * head_size;
+  const double multiply_adds = rows * (kContext - rows / 2.0) * shape.query_heads * (head_size + shape.value_size());
   bench.Time(state, rows > 1 ? 4 : static_cast<int>(kRotatedBytes / bytes),
              static_cast<double>(bytes), multiply_adds, [&](int turn) {
                op.cache = {cache.Slice(turn * bytes, bytes), page_bytes};
@@ -133,7 +147,7 @@ void Attention(benchmark::State& state) {
 }
 BENCHMARK(Attention)
     ->ArgNames({"rows", "head"})
-    ->ArgsProduct({{1, 2048}, {64, 128}})
+    ->ArgsProduct({{1, 2048}, {64, 128, 576}})
     ->UseRealTime();
 
 // The operators that take a row at a time, at the sizes of Qwen3-30B-A3B.
@@ -216,19 +230,19 @@ BENCHMARK(Sampling)
     ->ArgsProduct({{1, 64}, {0, 90, 100}})
     ->UseRealTime();
 
-// One layer of Qwen3-30B-A3B's experts with balanced routing, from the router's scores to the sum.
-void ExpertLayer(benchmark::State& state) {
+// One layer of experts with balanced routing, from the router's scores to the sum.
+void ExpertLayer(benchmark::State& state, const ModelSpec* model) {
+  const ModelSpec& spec = *model;
   const auto tokens = static_cast<int>(state.range(0));
-  const ModelSpec spec{.hidden_size = 2048, .experts = 128, .top_k = 8, .expert_size = 768};
   Bench bench;
   Backend& backend = *bench.backend;
   const StepBuffers buffers(spec, {1, spec.experts}, {tokens, 1, 1}, bench.arena);
   const ExchangeBuffers& exchange = buffers.exchange;
-  ExpertSlots slots{.hidden_size = spec.hidden_size,
-                    .intermediate_size = spec.expert_size,
-                    .format = FormatOf(state.range(1))};
-  slots.down_offset = backend.PackedBytes(slots.gate_up());
-  slots.blob_bytes = slots.down_offset + backend.PackedBytes(slots.down());
+  ExpertSlots slots = backend.LayOut({.hidden_size = spec.hidden_size,
+                                      .intermediate_size = spec.expert_size,
+                                      .format = spec.format,
+                                      .biased = spec.expert_biases,
+                                      .activation = spec.activation});
   slots.blobs = bench.arena.Take<std::byte>(slots.blob_bytes * spec.experts);
   const int choices = tokens * spec.top_k;
   const int touched = std::min(choices, spec.experts);
@@ -236,10 +250,17 @@ void ExpertLayer(benchmark::State& state) {
   const size_t scores_per_turn = static_cast<size_t>(tokens) * spec.experts;
   const DeviceSpan<float> logits = bench.arena.Take<float>(turns * scores_per_turn);
   Route route{.count = buffers.count,
-              .renormalize = true,
+              .rule = {.renormalize = true},
               .experts = bench.arena.TakeRows<int32_t>(tokens, spec.top_k),
               .weights = bench.arena.TakeRows<float>(tokens, spec.top_k)};
   bench.Fill();
+  for (const auto& [shape, offset] :
+       {std::pair(slots.gate_up(), size_t{0}), {slots.down(), slots.down_offset}}) {
+    std::vector<Matrix> matrices;
+    for (size_t blob = 0; blob < slots.blobs.size(); blob += slots.blob_bytes)
+      matrices.push_back({shape, slots.blobs.Slice(blob + offset, backend.PackedBytes(shape))});
+    bench.Load(matrices);
+  }
 
   std::vector<float> scores(logits.size());
   for (int choice = 0; choice < turns * choices; ++choice)
@@ -252,7 +273,7 @@ void ExpertLayer(benchmark::State& state) {
   bench.Set(exchange.credits, {{0, tokens}});
   backend.ExpectRows(tokens, choices / spec.experts);
   bench.Time(
-      state, std::max(turns, 4), 1.0 * touched * slots.blob_bytes,
+      state, turns * CeilDiv(tokens < 1024 ? 32 : 4, turns), 1.0 * touched * slots.blob_bytes,
       3.0 * choices * spec.hidden_size * spec.expert_size, [&](int turn) {
         route.logits = {logits.Slice(turn % turns * scores_per_turn, scores_per_turn),
                         spec.experts};
@@ -264,18 +285,34 @@ void ExpertLayer(benchmark::State& state) {
         backend.Enqueue(Combine{buffers.count, 0, route.weights, 1, exchange, buffers.residual});
       });
 }
-BENCHMARK(ExpertLayer)
-    ->ArgNames({"tokens", "bits"})
-    ->ArgsProduct({{1, 32, 1024, 8192}, WeightBits()})
-    ->Unit(benchmark::kMicrosecond)
-    ->UseRealTime();
 
-// Four of Qwen3-30B-A3B's layers, with random weights and hardly a vocabulary.
+// A few layers at published widths, with hardly a vocabulary.
+constexpr std::string_view kQwen3 = R"(
+  "model_type": "qwen3_moe", "vocab_size": 2048, "hidden_size": 2048, "num_hidden_layers": 4,
+  "num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128, "num_experts": 128,
+  "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": true,
+  "max_position_embeddings": 40960)";
+constexpr std::string_view kGptOss = R"(
+  "model_type": "gpt_oss", "vocab_size": 2048, "hidden_size": 2880, "num_hidden_layers": 4,
+  "num_attention_heads": 64, "num_local_experts": 32, "rope_scaling": {"rope_type": "yarn",
+  "factor": 32, "original_max_position_embeddings": 4096},
+  "quantization_config": {"quant_method": "mxfp4"})";
+// With the experts of one worker in eight.
+constexpr std::string_view kDeepseekV3 = R"(
+  "model_type": "deepseek_v3", "vocab_size": 2048, "hidden_size": 7168, "num_hidden_layers": 2,
+  "num_attention_heads": 128, "q_lora_rank": 1536, "n_routed_experts": 32,
+  "moe_intermediate_size": 2048, "first_k_dense_replace": 0, "max_position_embeddings": 163840)";
+constexpr std::string_view kFp8 = R"(, "quantization_config": {"quant_method": "fp8"})";
+
+ModelSpec Describe(std::string_view settings, std::string_view more = "") {
+  return DescribeModel(absl::StrCat("{", settings, more, "}")).value();
+}
+
 struct FewLayers {
-  static constexpr int kPages = 4096;
-  static constexpr StepLimits kLimits{.max_tokens = 2048, .max_sequences = 256, .max_members = 1};
+  static constexpr int kPages = 8192;
+  static constexpr StepLimits kLimits{.max_tokens = 2048, .max_sequences = 512, .max_members = 1};
 
-  FewLayers() {
+  explicit FewLayers(const ModelSpec* spec) : spec(spec) {
     const std::unique_ptr<WeightSource> weights = CreateDummyWeights(model->weights());
     const ExpertGrid& grid = model->experts().grid();
     Holdings all;
@@ -288,23 +325,17 @@ struct FewLayers {
     CHECK_OK(backend->Back(cache));
   }
 
+  const ModelSpec* spec;
   std::unique_ptr<Backend> backend = FastestBackend();
-  std::unique_ptr<Model> model = Model::Create(*backend,
-                                               DescribeModel(R"({
-    "model_type": "qwen3_moe", "vocab_size": 2048, "hidden_size": 2048, "num_hidden_layers": 4,
-    "num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128, "num_experts": 128,
-    "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": true,
-    "max_position_embeddings": 40960})")
-                                                   .value(),
-                                               kLimits)
-                                     .value();
+  std::unique_ptr<Model> model = Model::Create(*backend, *spec, kLimits).value();
   std::unique_ptr<LinkTransport> transport = CreateTransport(*backend, model->max_message_bytes());
   DeviceBytes cache = backend->Reserve(kPages * model->footprint().page).value();
 };
 
 // An iteration is one layer of a whole step.
-void StepLayer(benchmark::State& state) {
-  static FewLayers& layers = *new FewLayers;
+void StepLayer(benchmark::State& state, const ModelSpec* spec) {
+  static std::optional<FewLayers>& kept = *new std::optional<FewLayers>;
+  FewLayers& layers = kept && kept->spec == spec ? *kept : kept.emplace(spec);
   const auto sequences = static_cast<int>(state.range(0));
   const auto rows = static_cast<int>(state.range(1));
   const auto context = static_cast<int>(state.range(2));
@@ -331,19 +362,48 @@ void StepLayer(benchmark::State& state) {
   run();
   while (state.KeepRunningBatch(layers.model->experts().grid().layers)) run();
 }
-BENCHMARK(StepLayer)
-    ->ArgNames({"sequences", "rows", "context"})
-    ->Args({1, 1, 128})
-    ->Args({1, 1, 1024})
-    ->Args({1, 1, 32768})
-    ->Args({4, 1, 1024})
-    ->Args({16, 1, 1024})
-    ->Args({64, 1, 1024})
-    ->Args({256, 1, 1024})
-    ->Args({1, 512, 512})
-    ->Args({1, 2048, 2048})
-    ->Unit(benchmark::kMicrosecond)
-    ->UseRealTime();
+
+void RegisterByFormat() {
+  static std::map<std::string, ModelSpec> experts = {{"gpt_oss_mxfp4", Describe(kGptOss)}};
+  experts.begin()->second.format = WeightFormat::kMxfp4;
+  for (size_t index = 0; index < std::size(kFormatNames); ++index) {
+    const auto format = static_cast<WeightFormat>(index);
+    Register("Product", kFormatNames[index], Product, format)
+        ->ArgNames({"rows", "inputs"})
+        ->ArgsProduct({{1, 4, 32, 128, 2048}, {512, 2048}});
+    (experts[absl::StrCat("qwen3_", kFormatNames[index])] = Describe(kQwen3)).format = format;
+  }
+  for (const auto& [name, spec] : experts) {
+    Register("ExpertLayer", name, ExpertLayer, &spec)
+        ->ArgName("tokens")
+        ->ArgsProduct({{1, 32, 1024, 8192}})
+        ->Unit(benchmark::kMicrosecond);
+  }
+}
+
+void RegisterSteps() {
+  static const std::map<std::string, ModelSpec> models = {
+      {"deepseek_v3_fp8", Describe(kDeepseekV3, kFp8)},
+      {"gpt_oss_mxfp4", Describe(kGptOss)},
+      {"qwen3_bf16", Describe(kQwen3)},
+      {"qwen3_fp8", Describe(kQwen3, kFp8)}};
+  for (const auto& [name, spec] : models) {
+    Register("StepLayer", name, StepLayer, &spec)
+        ->ArgNames({"sequences", "rows", "context"})
+        ->ArgsProduct({{1}, {1}, {128, 32768}})
+        ->ArgsProduct({{1, 4, 16, 64, 512}, {1}, {1024}})
+        ->Args({1, 512, 512})
+        ->Args({1, 2048, 2048})
+        ->Unit(benchmark::kMicrosecond);
+  }
+}
 
 }  // namespace
 }  // namespace shoal
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  shoal::RegisterByFormat();
+  shoal::RegisterSteps();
+  benchmark::RunSpecifiedBenchmarks();
+}

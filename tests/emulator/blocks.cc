@@ -40,6 +40,7 @@ struct PendingProduct {
   const std::byte* b;
   bool add;
   int group;
+  bool mixes;
   std::array<uint32_t, kRun> weights;  // Of the thread's two rows, by lane of the four.
 };
 
@@ -238,11 +239,12 @@ float Dot(const RunValues& a, const RunValues& b) {
 
 void Compute(const PendingProduct& product) {
   const int row = Warp() % 4 * 16 + Lane() / 4;
-  const bool mixes = product.a == nullptr;
+  const bool mixes = product.mixes;
+  const bool in_pairs = product.a == nullptr;
   RunValues left[2];
   for (int half = 0; half < 2; ++half) {
-    if (!mixes) left[half] = RowAt(product.a, row + 8 * half);
-    for (int k = 0; mixes && k < kRun; ++k) {
+    if (!in_pairs) left[half] = RowAt(product.a, row + 8 * half);
+    for (int k = 0; in_pairs && k < kRun; ++k) {
       const uint32_t pair = product.weights[k % 8 / 2 * 16 + k / 8 * 2 + half];
       left[half][k] = ToFloat({static_cast<uint16_t>(pair >> (k % 2 * 16))});
     }
@@ -258,6 +260,15 @@ void Compute(const PendingProduct& product) {
       sum = (product.add ? sum : 0) + Dot(left[half], right);
     }
   }
+}
+
+void StartOnPairs(PendingProduct product, const uint32_t* pairs) {
+  CHECK_EQ((product.b - current->shared) % 1024, 0);
+  const Meeting& meeting = current->Meet({pairs, 16});
+  for (int lane = 0; lane < 4; ++lane)
+    std::ranges::copy(meeting[Lane() / 4 * 4 + lane], &product.weights[16 * lane]);
+  product.group = current->fiber().product_groups;
+  current->fiber().products.push_back(product);
 }
 
 void ComputeAllBut(int groups) {
@@ -298,7 +309,7 @@ uint32_t WarpMax(uint32_t value) {
 void AllowNextKernel() {}
 void AwaitEarlierKernels() { current->awaited_earlier = true; }
 void Prefetch(const void* /*line*/) {}
-void PrefetchRange(const void* /*start*/, int /*bytes*/) {}
+void PrefetchRange(const void* /*start*/, int /*bytes*/, Reuse /*reuse*/) {}
 
 void InitBarrier(Barrier* barrier, int arrivals) {
   current->barriers[barrier] = {arrivals, arrivals};
@@ -331,7 +342,7 @@ void ArriveAfterCopies(Barrier* barrier) {
   Arrive(barrier);
 }
 
-void CopyRangeAsync(std::byte* to, const std::byte* from, int bytes, Barrier* barrier) {
+void CopyRangeAsync(std::byte* to, const std::byte* from, int bytes, Barrier* barrier, Reuse /*reuse*/) {
   if (Lane() != 0) return;
   StartCopy(to, from, bytes);
   current->barriers.at(barrier).coming.push_back(current->fiber().copies.back());
@@ -349,14 +360,15 @@ void MultiplyRuns(float* sums, int columns, const std::byte* a, const std::byte*
   current->fiber().products.push_back({sums, columns, a, b, add, current->fiber().product_groups});
 }
 
-void MixRows(float* sums, const uint32_t* weights, const std::byte* b, bool add) {
-  const Meeting& meeting = current->Meet({weights, 16});
-  PendingProduct product{sums, kRun, nullptr, b, add, current->fiber().product_groups};
-  for (int lane = 0; lane < 4; ++lane)
-    std::ranges::copy(meeting[Lane() / 4 * 4 + lane], &product.weights[16 * lane]);
-  current->fiber().products.push_back(product);
+void MultiplyPairs(float* sums, int columns, const uint32_t* a, const std::byte* b) {
+  StartOnPairs({sums, columns, nullptr, b, /*add=*/true}, a);
 }
 
+void MixRows(float* sums, const uint32_t* weights, const std::byte* b, bool add) {
+  StartOnPairs({sums, kRun, nullptr, b, add, 0, /*mixes=*/true}, weights);
+}
+
+void MakeNow(uint32_t* /*pairs*/, int /*count*/) {}
 void BeginProducts() {}
 void EndProducts() { ++current->fiber().product_groups; }
 void AwaitEarlierProducts() { ComputeAllBut(1); }
@@ -397,6 +409,13 @@ uint64_t Nanoseconds() {
 
 float Exp2(float value) { return std::exp2(value); }
 float Reciprocal(float value) { return 1 / value; }
+uint32_t FmaPair(uint32_t a, uint32_t b, uint32_t c) {
+  const auto half = [&](int shift) {
+    const auto of = [&](uint32_t pair) { return ToFloat({static_cast<uint16_t>(pair >> shift)}); };
+    return static_cast<float>(static_cast<double>(of(a)) * of(b) + of(c));
+  };
+  return RoundPair(half(0), half(16));
+}
 uint32_t RoundPair(float low, float high) {
   return ToBf16(low).bits | uint32_t{ToBf16(high).bits} << 16;
 }

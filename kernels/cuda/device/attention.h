@@ -5,50 +5,62 @@
 
 namespace shoal::cuda {
 
-// What one KV head of a chunk takes.
+// What a chunk takes.
 struct ChunkWork {
   Chunk chunk;
-  int rows = 0;
+  int rows = 0;  // For each KV head.
   int tiles = 0;
-  int pages = 0;
+  int tasks = 0;  // Unless they are split.
+  int pages = 0;  // For each of those, at most.
 
   static SHOAL_DEVICE ChunkWork Of(const Attend& op, int index) {
     const Chunk chunk = op.chunks.address()[index];
     const int rows = chunk.rows * (op.shape.query_heads / op.shape.kv_heads);
-    return {chunk, rows, CeilDiv(rows, int{kTeamRows}),
-            CeilDiv(chunk.first_position + chunk.rows, int{kPageTokens})};
+    const int tiles = CeilDiv(rows, int{kTeamRows});
+    const int keys = chunk.first_position + chunk.rows;
+    return {chunk, rows, tiles, tiles * TasksOfTile(op.shape),
+            CeilDiv(op.window > 0 ? std::min(keys, op.window) : keys, int{kPageTokens})};
+  }
+
+  static SHOAL_DEVICE int TasksOfTile(const AttentionShape& shape) {
+    return shape.kv_heads * CeilDiv(shape.value_size(), int{kAttentionColumns});
   }
 
   // A decoding sequence with more than a fair share of pages is split among blocks.
-  SHOAL_DEVICE int Parts(int head_size, int fair_pages) const {
+  SHOAL_DEVICE int Parts(const AttendRows& kernel, int fair_pages) const {
     constexpr int kFewestPages = 4;  // For less, the meeting costs more than it saves.
-    if (rows > kMostSharedRows || head_size > kAttentionColumns || pages < kFewestPages) return 1;
-    return std::min(CeilDiv(pages, fair_pages), int{kStrands});
+    if (rows > kernel.most_split_rows() || pages < kFewestPages) return 1;
+    return std::min(CeilDiv(pages, fair_pages), kernel.strands());
   }
 
-  // A pair of how many heads are split and how many tasks there are.
-  SHOAL_DEVICE uint64_t Count(const AttentionShape& shape, int fair_pages) const {
-    const int parts = Parts(shape.head_size, fair_pages);
-    return PairOf(parts > 1 ? shape.kv_heads : 0, shape.kv_heads * tiles * parts);
+  // A pair of how many tasks are split and how many there are then.
+  SHOAL_DEVICE uint64_t Count(const AttendRows& kernel, int fair_pages) const {
+    const int parts = Parts(kernel, fair_pages);
+    return PairOf(parts > 1 ? tasks : 0, tasks * parts);
   }
 
   // The last rows of a prompt take longest, so they go first.
-  SHOAL_DEVICE AttentionTask TaskAt(int index, const AttentionShape& shape, int fair_pages,
-                                    SharedStrands* shared) const {
-    const int parts = Parts(shape.head_size, fair_pages);
-    const int head = index % shape.kv_heads;
-    const int piece = index / shape.kv_heads;
-    return {chunk,        (tiles - 1 - piece / parts) * kTeamRows, head, piece % parts, parts,
-            shared + head};
+  SHOAL_DEVICE AttentionTask TaskAt(int index, const AttendRows& kernel, int fair_pages,
+                                    int split_before) const {
+    const AttentionShape& shape = kernel.op.shape;
+    const int whole = index % tasks;
+    const int of_tile = whole % TasksOfTile(shape);
+    return {.chunk = chunk,
+            .first_row = (tiles - 1 - whole / TasksOfTile(shape)) * kTeamRows,
+            .kv_head = of_tile % shape.kv_heads,
+            .column = of_tile / shape.kv_heads * kAttentionColumns,
+            .part = index / tasks,
+            .parts = Parts(kernel, fair_pages),
+            .split = split_before + whole};
   }
 };
 
-// A little over a block's share. So fewer heads are split than there are blocks.
+// A little over a block's share. So fewer tasks are split than there are blocks.
 SHOAL_DEVICE int FairPages(const Attend& op, int chunks) {
   uint64_t pages = 0;
   for (int index = ThreadIndex(); index < chunks; index += BlockThreads()) {
     const ChunkWork work = ChunkWork::Of(op, index);
-    pages += static_cast<uint64_t>(work.tiles) * work.pages * op.shape.kv_heads;
+    pages += static_cast<uint64_t>(work.tasks) * work.pages;
   }
   return static_cast<int>(1.25F * static_cast<float>(BlockReduce(pages, Sum())) /
                           static_cast<float>(GridBlocks())) +
@@ -69,18 +81,18 @@ SHOAL_DEVICE void Run(const AttendRows& kernel) {
   const auto own_task = [&] {
     return lap * GridBlocks() + (lap % 2 == 0 ? BlockIndex() : GridBlocks() - 1 - BlockIndex());
   };
-  uint64_t listed = 0;  // Split heads and tasks.
+  uint64_t listed = 0;  // Split tasks and all.
   ForEachTogether(chunks, [&](int index, bool live) {
-    const uint64_t own = live ? ChunkWork::Of(op, index).Count(op.shape, fair_pages) : 0;
+    const uint64_t own = live ? ChunkWork::Of(op, index).Count(kernel, fair_pages) : 0;
     const uint64_t before = BlockScan(own, listed);
     SHOAL_ROLLED
     for (; own_task() < LowOf(listed); ++lap) {
       if (const int task = own_task() - LowOf(before); task >= 0 && task < LowOf(own)) {
-        *Shared<AttentionTask>() = ChunkWork::Of(op, index).TaskAt(task, op.shape, fair_pages,
-                                                                   kernel.shared + HighOf(before));
+        *Shared<AttentionTask>() = ChunkWork::Of(op, index).TaskAt(task, kernel, fair_pages,
+                                                                   HighOf(before));
       }
       SyncBlock();
-      if (op.shape.head_size <= kRun) {
+      if (TaskColumns(op.shape) == kRun) {
         AttentionTile<1>(kernel, *Shared<AttentionTask>(), ring).Run();
       } else {
         AttentionTile<2>(kernel, *Shared<AttentionTask>(), ring).Run();

@@ -1,20 +1,21 @@
 // Flash attention over the paged cache, in one formulation for prefill and decode.
 #pragma once
 
-#include "kernels/cuda/device/rows.h"
+#include "kernels/cuda/device/rotation.h"
 
 namespace shoal::cuda {
 
 // Up to 64 rows of one chunk and one KV head, where a row is one query head of one token.
-struct AttentionTask {
+struct alignas(8) AttentionTask {
   Chunk chunk;
   int first_row;
   int kv_head;
+  int column;  // The first of the output.
 
   // With more than one part, this block takes only a share of the strands.
   int part;
   int parts;
-  SharedStrands* shared;
+  int split;  // Its number among the tasks that are split.
 };
 
 // The softmax of some strands: its largest score, as a power of 2, and its total weight.
@@ -59,15 +60,15 @@ class AttentionTile {
 
   SHOAL_DEVICE void Run() {
     // L2 is coherent, so this is safe even for a page that is still being written.
-    if (const int page = first_strand_ + ThreadIndex();
-        page < end_strand_ && ThreadIndex() < kernel_.stages) {
-      PrefetchRange(KeysOf(page), 2 * PageRunsBytes(size_));
+    if (const int strand = first_strand_ + ThreadIndex();
+        strand < end_strand_ && ThreadIndex() < kernel_.stages) {
+      PrefetchRange(KeysOf(FirstPageOf(strand)), CachedHeadSize(op_.shape) * int{sizeof(Bf16)},
+                    Reuse::kOften);
     }
     AwaitEarlierKernels();
     FetchQueries();
-    SHOAL_ROLLED
-    for (int column = 0; column < size_; column += kAttentionColumns) RunColumns(column);
-    if (task_.parts > 1 && IsLastBlock(&task_.shared->ticket, task_.parts)) MergeShared();
+    AddPages();
+    if (task_.parts > 1 && IsLastBlock(kernel_.tickets + task_.split, task_.parts)) MergeShared();
   }
 
  private:
@@ -85,20 +86,43 @@ class AttentionTile {
   static SHOAL_DEVICE int OwnColumn() { return Lane() % 4 * 2; }
   static constexpr int ColumnOf(int sum) { return sum / 4 * 8 + sum % 2; }  // From OwnColumn().
 
-  SHOAL_DEVICE int strands() const { return std::min(pages_, int{kStrands}); }
+  SHOAL_DEVICE int strands() const { return std::min(pages_, kernel_.strands()); }
   SHOAL_DEVICE int KeyCount(int row) const {
     return task_.chunk.first_position + (task_.first_row + row) / group_ + 1;
   }
+  // The first key that the row sees.
+  SHOAL_DEVICE int FirstKey(int row) const {
+    return op_.window > 0 ? std::max(KeyCount(row) - op_.window, 0) : 0;
+  }
+  // Pages before the window are passed over, though no strand is left with none.
+  SHOAL_DEVICE int FirstPageOf(int strand) const {
+    if (op_.window == 0) return strand;
+    const int step = kernel_.strands();
+    return strand + std::min(RoundUp(std::max(FirstKey(0) / kPageTokens - strand, 0), step),
+                             (pages_ - 1 - strand) & -step);
+  }
+  SHOAL_DEVICE int StrandOf(int page) const { return page & (kernel_.strands() - 1); }
   // Strand by strand. After this block's last page comes one that is not in its strands.
   SHOAL_DEVICE int PageAfter(int page) const {
-    return page + kStrands < pages_            ? page + kStrands
-           : page % kStrands + 1 < end_strand_ ? page % kStrands + 1
-                                               : pages_;
+    return page + kernel_.strands() < pages_  ? page + kernel_.strands()
+           : StrandOf(page) + 1 < end_strand_ ? FirstPageOf(StrandOf(page) + 1)
+                                              : pages_;
   }
 
-  SHOAL_DEVICE Bf16* HeadOf(const DeviceRows<Bf16>& buffer, int row) const {
+  SHOAL_DEVICE int HeadOf(int row) const {
+    return task_.kv_head * group_ + (task_.first_row + row) % group_;
+  }
+  SHOAL_DEVICE Bf16* PlaceOf(const DeviceRows<Bf16>& buffer, int row, int head_size) const {
     return buffer.row(task_.chunk.first_row + (task_.first_row + row) / group_) +
-           (task_.kv_head * group_ + (task_.first_row + row) % group_) * size_;
+           HeadOf(row) * head_size;
+  }
+  // What a row's strands are merged into.
+  SHOAL_DEVICE SoftmaxScale SinkOf(int row) const {
+    if (op_.sinks.empty()) return {};
+    return {op_.sinks.address()[HeadOf(row)] * kLog2E, 1};
+  }
+  SHOAL_DEVICE StrandRow& SharedRow(int strand, int row) const {
+    return kernel_.shared[(task_.split * kStrands + strand) * kernel_.strand_rows() + row];
   }
   SHOAL_DEVICE const std::byte* KeysOf(int page) const {
     return reinterpret_cast<const std::byte*>(
@@ -106,14 +130,14 @@ class AttentionTile {
                    task_.kv_head));
   }
   SHOAL_DEVICE std::byte* Stage(int stage) const {
-    return Panels() + PageRunsBytes(size_) + stage * AttentionStageBytes(size_);
+    return Panels() + PageRunsBytes(size_) + stage * AttentionStageBytes(op_.shape);
   }
 
   SHOAL_DEVICE void FetchQueries() const {
     const bool whole = HasWholeRuns(op_.queries.row(0), 0, size_);
     SHOAL_ROLLED
     for (int row = ThreadIndex() / 8; row < rows_; row += kTeamThreads / 8) {
-      const Bf16* const head = HeadOf(op_.queries, row);
+      const Bf16* const head = PlaceOf(op_.queries, row, size_);
       SHOAL_ROLLED
       for (int column = ThreadIndex() % 8 * 8; column < RunCount(size_) * kRun; column += kRun) {
         std::byte* const to = Panels() + PanelIndex(kTeamRows, row, column) * sizeof(Bf16);
@@ -123,46 +147,57 @@ class AttentionTile {
   }
 
   // By the last warp, which in decoding has no rows. Returns the page after it.
-  SHOAL_DEVICE int FetchPage(int page, int column, int stage) const {
+  SHOAL_DEVICE int FetchPage(int page, int stage) const {
     if (page == pages_) return page;
     if (FromLane(Warp(), 0) == kTeamThreads / kWarpSize - 1) {
       const std::byte* const keys = KeysOf(page);
       const int key_bytes = PageRunsBytes(size_);
-      const int value_bytes = PageRunsBytes(std::min(size_ - column, int{kAttentionColumns}));
-      CopyRangeAsync(Stage(stage), keys, key_bytes, Filled(stage));
-      CopyRangeAsync(Stage(stage) + key_bytes, keys + key_bytes + PageRunsBytes(column),
-                     value_bytes, Filled(stage));
+      const int value_bytes =
+          op_.shape.latent_size > 0
+              ? 0
+              : PageRunsBytes(std::min(size_ - task_.column, int{kAttentionColumns}));
+      const Reuse reuse = task_.chunk.rows * group_ <= kTeamRows && size_ <= kAttentionColumns
+                              ? Reuse::kOnce
+                              : Reuse::kOften;
+      CopyRangeAsync(Stage(stage), keys, key_bytes, Filled(stage), reuse);
+      if (value_bytes > 0) {
+        CopyRangeAsync(Stage(stage) + key_bytes, keys + key_bytes + PageRunsBytes(task_.column),
+                       value_bytes, Filled(stage), reuse);
+      }
       ArriveAfterRanges(Filled(stage), key_bytes + value_bytes);
     }
     return PageAfter(page);
   }
 
-  SHOAL_DEVICE void RunColumns(int column) {
-    int unfetched = first_strand_;
+  SHOAL_DEVICE void AddPages() {
+    int unfetched = FirstPageOf(first_strand_);
     RingPlace place = ring_;
     SHOAL_ROLLED
     for (int ahead = 0; ahead < kernel_.stages; ++ahead, place.Advance(kernel_.stages)) {
-      unfetched = FetchPage(unfetched, column, place.stage);
+      unfetched = FetchPage(unfetched, place.stage);
     }
+    Softmax merged{{SinkOf(OwnRow()), SinkOf(OwnRow() + 8)}};
     AwaitCopies();
     FenceCopies();
     SyncBlock();
 
-    Softmax merged;
     Softmax strand;
+    bool continues = false;
     SHOAL_ROLLED
-    for (int page = first_strand_; page < pages_; page = PageAfter(page)) {
+    for (int page = FirstPageOf(first_strand_); page < pages_; page = PageAfter(page)) {
       AwaitPhase(Filled(ring_.stage), ring_.parity);
-      AddPage(page, Stage(ring_.stage), strand);
+      AddPage(page, continues, Stage(ring_.stage), strand);
       SyncBlock();
-      unfetched = FetchPage(unfetched, column, ring_.stage);
+      unfetched = FetchPage(unfetched, ring_.stage);
       ring_.Advance(kernel_.stages);
-      if (page + kStrands >= pages_) EndStrand(page % kStrands, strand, merged);
+      continues = page + kernel_.strands() < pages_;
+      if (!continues) EndStrand(StrandOf(page), strand, merged);
     }
-    if (task_.parts == 1) Store(merged, column);
+    if (task_.parts == 1) Store(merged);
   }
 
-  SHOAL_DEVICE void AddPage(int page, const std::byte* keys, Softmax& softmax) const {
+  SHOAL_DEVICE void AddPage(int page, bool continues, const std::byte* keys,
+                            Softmax& softmax) const {
     float scores[kPageTokens / 2];
     const auto score = [&](int run) {
       BeginProducts();
@@ -176,19 +211,21 @@ class AttentionTile {
     AwaitProducts(scores, kPageTokens / 2);
 
     uint32_t weights[kPageTokens / 4];
-    Weigh(page, scores, softmax, weights);
+    Weigh(page, continues, scores, softmax, weights);
+    const std::byte* const values =
+        keys + PageRunsBytes(op_.shape.latent_size > 0 ? task_.column : size_);
     BeginProducts();
     SHOAL_UNROLL
     for (int run = 0; run < kValueRuns; ++run) {
       MixRows(softmax.sums + run * kRun / 2, weights,
-              keys + PageRunsBytes(size_) + run * kPageRunBytes, /*add=*/page >= kStrands);
+              values + run * kPageRunBytes, /*add=*/continues);
     }
     EndProducts();
     AwaitProducts(softmax.sums, kSums);
   }
 
   // Turns scores into weights, and scales what the strand has so far to match them.
-  SHOAL_DEVICE void Weigh(int page, float (&scores)[kPageTokens / 2], Softmax& softmax,
+  SHOAL_DEVICE void Weigh(int page, bool continues, float (&scores)[kPageTokens / 2], Softmax& softmax,
                           uint32_t (&weights)[kPageTokens / 4]) const {
     const float sharpness = op_.scale * kLog2E;
     SHOAL_UNROLL
@@ -199,6 +236,14 @@ class AttentionTile {
       SHOAL_UNROLL
       for (int at = 0; at < kPageTokens / 2; ++at) {
         if (ColumnOf(at) >= visible[HalfOf(at)]) scores[at] = -INFINITY;
+      }
+    }
+    if (op_.window > 0 && page * kPageTokens < FirstKey(rows_ - 1)) {
+      const int first = page * kPageTokens + OwnColumn();
+      const int hidden[2] = {FirstKey(OwnRow()) - first, FirstKey(OwnRow() + 8) - first};
+      SHOAL_UNROLL
+      for (int at = 0; at < kPageTokens / 2; ++at) {
+        if (ColumnOf(at) < hidden[HalfOf(at)]) scores[at] = -INFINITY;
       }
     }
 
@@ -222,7 +267,7 @@ class AttentionTile {
       factors[half] = Exp2(scale.largest - largest);
       scale = {largest, fmaf(scale.total, factors[half], total)};
     }
-    if (page < kStrands) return;
+    if (!continues) return;
     SHOAL_UNROLL
     for (int at = 0; at < kSums; ++at) softmax.sums[at] *= factors[HalfOf(at)];
   }
@@ -241,7 +286,7 @@ class AttentionTile {
             merged.sums[at] = SoftmaxScale::Merged(merged.sums[at], strand.sums[at], factors);
         }
       } else if (OwnRow() + 8 * half < rows_) {
-        SharedStrands::Row& row = task_.shared->rows[index][OwnRow() + 8 * half];
+        StrandRow& row = SharedRow(index, OwnRow() + 8 * half);
         SHOAL_UNROLL
         for (int at = 2 * half; at < kSums; at += 4) {
           *reinterpret_cast<Vector<float, 2>*>(row.sums + OwnColumn() + ColumnOf(at)) = {
@@ -255,8 +300,9 @@ class AttentionTile {
   // Stores `kCount` sums in pairs that are `kStep` sums and `kGap` columns apart.
   template <int kCount, int kStep, int kGap>
   SHOAL_DEVICE void StoreSums(int row, int column, const float* sums, float total) const {
-    Bf16* const out = HeadOf(op_.out, row) + column;
-    const int room = row < rows_ ? size_ - column : 0;
+    const int size = op_.shape.value_size();
+    Bf16* const out = PlaceOf(op_.out, row, size) + task_.column + column;
+    const int room = row < rows_ ? size - task_.column - column : 0;
     const float share = Reciprocal(total);
     SHOAL_UNROLL
     for (int pair = 0; pair < kCount / 2; ++pair) {
@@ -265,10 +311,10 @@ class AttentionTile {
     }
   }
 
-  SHOAL_DEVICE void Store(const Softmax& merged, int column) const {
+  SHOAL_DEVICE void Store(const Softmax& merged) const {
     SHOAL_UNROLL
     for (int half = 0; half < 2; ++half) {
-      StoreSums<kSums / 2, 4, 8>(OwnRow() + 8 * half, column + OwnColumn(), merged.sums + 2 * half,
+      StoreSums<kSums / 2, 4, 8>(OwnRow() + 8 * half, OwnColumn(), merged.sums + 2 * half,
                                  merged.scales[half].total);
     }
   }
@@ -284,11 +330,11 @@ class AttentionTile {
     SHOAL_ROLLED
     for (int row = ThreadIndex() / kThreadsPerRow; row < rows_;
          row += kTeamThreads / kThreadsPerRow) {
-      Part merged{};
+      Part merged{{}, SinkOf(row)};
       ForEachLoaded(
           0, strands(), 1,
           [&](int index) {
-            const SharedStrands::Row& from = task_.shared->rows[index][row];
+            const StrandRow& from = SharedRow(index, row);
             return Part{*reinterpret_cast<const Sums*>(from.sums + column),
                         {from.largest, from.total}};
           },

@@ -15,6 +15,8 @@ inline constexpr float kLog2E = 1.44269504F;
 
 SHOAL_DEVICE float Exp(float value) { return Exp2(value * kLog2E); }
 
+SHOAL_DEVICE float Sigmoid(float value) { return Reciprocal(1 + Exp(-value)); }
+
 // How most kernels begin.
 SHOAL_DEVICE void TakeTurn() {
   AllowNextKernel();

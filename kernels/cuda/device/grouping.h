@@ -2,7 +2,7 @@
 // fixed order, which is safe because no row's result depends on where it is.
 #pragma once
 
-#include "kernels/cuda/device/rows.h"
+#include "kernels/cuda/device/routing.h"
 
 namespace shoal::cuda {
 
@@ -64,7 +64,7 @@ SHOAL_DEVICE void Run(const GroupChoices& kernel) {
   for (int expert = ThreadIndex(); expert < experts; expert += BlockThreads())
     Prefetch(kernel.group.op.held.address() + expert);
   TakeTurn();
-  if (kernel.routes) RouteRows(kernel.route, count);
+  if (kernel.routes) RouteRows(kernel.route, count, Shared<float>() + 2 * experts);
   SyncBlock();
   const auto for_each_choice = [&](int first, int end, auto visit) {
     ForEachLoaded(

@@ -5,6 +5,8 @@
 #include "kernels/cuda/device/grouping.h"
 #include "kernels/cuda/device/mailboxes.h"
 #include "kernels/cuda/device/products.h"
+#include "kernels/cuda/device/rotation.h"
+#include "kernels/cuda/device/routing.h"
 #include "kernels/cuda/device/rows.h"
 #include "kernels/cuda/device/sampling.h"
 #include "kernels/cuda/device/token_exchange.h"

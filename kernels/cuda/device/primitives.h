@@ -87,6 +87,11 @@ SHOAL_PRIMITIVE(uint32_t RoundPair(float low, float high), {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 })
+// a * b + c, for pairs in BF16, subnormal ones too.
+SHOAL_PRIMITIVE(uint32_t FmaPair(uint32_t a, uint32_t b, uint32_t c), {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+})
 
 // Global memory.
 
@@ -131,12 +136,26 @@ SHOAL_PRIMITIVE(void StoreRelease(uint64_t* to, uint64_t value), {
   asm volatile("st.release.sys.u64 [%0], %1;" :: "l"(to), "l"(value) : "memory");
 })
 
+// What is read only once leaves L2 first, so that code and activations stay.
+enum class Reuse { kOnce, kOften };
+#ifdef __CUDACC__
+SHOAL_DEVICE uint64_t PolicyFor(Reuse reuse) {
+  uint64_t once;
+  uint64_t often;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(once));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(often));
+  return reuse == Reuse::kOnce ? once : often;
+}
+#endif
+
 // Hints to bring a line, or a range aligned to 16 bytes, into L2.
 SHOAL_PRIMITIVE(void Prefetch(const void* line), {
   asm volatile("prefetch.global.L2 [%0];" :: "l"(line));
 })
-SHOAL_PRIMITIVE(void PrefetchRange([[maybe_unused]] const void* start, [[maybe_unused]] int bytes), {
-  SHOAL_ON_SM90(asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(start), "r"(bytes));)
+SHOAL_PRIMITIVE(void PrefetchRange([[maybe_unused]] const void* start, [[maybe_unused]] int bytes,
+                                   [[maybe_unused]] Reuse reuse), {
+  SHOAL_ON_SM90(asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
+                             :: "l"(start), "r"(bytes), "l"(PolicyFor(reuse)));)
 })
 
 // Shared memory.
@@ -199,10 +218,12 @@ SHOAL_DEVICE bool IsElected() {
 }
 #endif
 SHOAL_PRIMITIVE(void CopyRangeAsync(std::byte* to, const std::byte* from, int bytes,
-                                    [[maybe_unused]] Barrier* barrier), {
+                                    [[maybe_unused]] Barrier* barrier, [[maybe_unused]] Reuse reuse), {
   SHOAL_ON_SM90(if (IsElected()) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                 :: "r"(InShared(to)), "l"(from), "r"(bytes), "r"(InShared(barrier)) : "memory");
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "[%0], [%1], %2, [%3], %4;"
+                 :: "r"(InShared(to)), "l"(from), "r"(bytes), "r"(InShared(barrier)), "l"(PolicyFor(reuse))
+                 : "memory");
   })
   SHOAL_ELSEWHERE(SHOAL_ROLLED for (int at = (ThreadIndex() & 31) * 16; at < bytes; at += kWarpSize * 16) {
     CopyAsync(to + at, from + at);
@@ -226,10 +247,23 @@ SHOAL_PRIMITIVE(void ArriveAfterRanges(Barrier* barrier, [[maybe_unused]] int by
 // have been awaited.
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define SHOAL_4(sums, at) "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3])
-#define SHOAL_16(sums, at) SHOAL_4(sums, at), SHOAL_4(sums, at + 4), SHOAL_4(sums, at + 8), SHOAL_4(sums, at + 12)
+#define SHOAL_4(at) "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3])
+#define SHOAL_16(at) SHOAL_4(at), SHOAL_4(at + 4), SHOAL_4(at + 8), SHOAL_4(at + 12)
+#define SHOAL_SUMS_8 "%0, %1, %2, %3"
+#define SHOAL_SUMS_32 SHOAL_SUMS_8 ", %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define SHOAL_SUMS_64 SHOAL_SUMS_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define SHOAL_SUMS_96 SHOAL_SUMS_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define SHOAL_SUMS_128 SHOAL_SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define SHOAL_WGMMA(columns, adds) \
-  "{ .reg .pred add; setp.ne.u32 add, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" columns "k16.f32.bf16.bf16 "
+  "{ .reg .pred add; setp.ne.u32 add, %" #adds ", 0; wgmma.mma_async.sync.aligned.m64n" #columns \
+  "k16.f32.bf16.bf16 {" SHOAL_SUMS_##columns "}, "
+// Calls `form` with the number of columns, the numbers of the operands after the sums, and the sums.
+#define SHOAL_BY_COLUMNS(form)                                                                    \
+  if (columns == 8) form(8, 4, 5, 6, 7, 8, 9, SHOAL_4(0));                                        \
+  if (columns == 32) form(32, 16, 17, 18, 19, 20, 21, SHOAL_16(0));                               \
+  if (columns == 64) form(64, 32, 33, 34, 35, 36, 37, SHOAL_16(0), SHOAL_16(16));                 \
+  if (columns == 96) form(96, 48, 49, 50, 51, 52, 53, SHOAL_16(0), SHOAL_16(16), SHOAL_16(32));   \
+  if (columns == 128) form(128, 64, 65, 66, 67, 68, 69, SHOAL_16(0), SHOAL_16(16), SHOAL_16(32), SHOAL_16(48))
 
 // Groups of 8 rows are 1024 bytes apart, and swizzled over 128 bytes.
 SHOAL_DEVICE uint64_t Describe(const std::byte* run) {
@@ -240,34 +274,28 @@ SHOAL_DEVICE void MultiplyStep(float* sums, int columns, const std::byte* a, con
                                int step, uint32_t add) {
   const uint64_t left = Describe(a) + 2 * step;
   const uint64_t right = Describe(b) + 2 * step;
-  if (columns == 8) {
-    asm volatile(SHOAL_WGMMA("8", "%6") "{%0, %1, %2, %3}, %4, %5, add, 1, 1, 0, 0; }"
-                 : SHOAL_4(sums, 0) : "l"(left), "l"(right), "r"(add) : "memory");
-  } else if (columns == 64) {
-    asm volatile(SHOAL_WGMMA("64", "%34")
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
-        "%32, %33, add, 1, 1, 0, 0; }"
-        : SHOAL_16(sums, 0), SHOAL_16(sums, 16) : "l"(left), "l"(right), "r"(add) : "memory");
-  } else {
-    asm volatile(SHOAL_WGMMA("128", "%66")
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-        "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-        "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-        "%64, %65, add, 1, 1, 0, 0; }"
-        : SHOAL_16(sums, 0), SHOAL_16(sums, 16), SHOAL_16(sums, 32), SHOAL_16(sums, 48)
-        : "l"(left), "l"(right), "r"(add) : "memory");
-  }
+#define SHOAL_FORM(columns, adds, first, second, x, y, z, ...)                        \
+  asm volatile(SHOAL_WGMMA(columns, adds) "%" #first ", %" #second ", add, 1, 1, 0, 0; }" \
+               : __VA_ARGS__ : "r"(add), "l"(left), "l"(right) : "memory")
+  SHOAL_BY_COLUMNS(SHOAL_FORM);
+#undef SHOAL_FORM
+}
+
+SHOAL_DEVICE void MultiplyStep(float* sums, int columns, const uint32_t* a, const std::byte* b,
+                               int step) {
+  const uint64_t right = Describe(b) + 2 * step;
+#define SHOAL_FORM(columns, adds, a0, a1, a2, a3, second, ...)                                   \
+  asm volatile(SHOAL_WGMMA(columns, adds) "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #second  \
+               ", add, 1, 1, 0; }"                                                               \
+               : __VA_ARGS__ : "r"(1), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(right) : "memory")
+  SHOAL_BY_COLUMNS(SHOAL_FORM);
+#undef SHOAL_FORM
 }
 
 SHOAL_DEVICE void MixStep(float* sums, const uint32_t* a, const std::byte* b, uint32_t add) {
-  asm volatile(SHOAL_WGMMA("64", "%37")
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
-        "{%32, %33, %34, %35}, %36, add, 1, 1, 1; }"
-        : SHOAL_16(sums, 0), SHOAL_16(sums, 16)
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(Describe(b)), "r"(add) : "memory");
+  asm volatile(SHOAL_WGMMA(64, 32) "{%33, %34, %35, %36}, %37, add, 1, 1, 1; }"
+        : SHOAL_16(0), SHOAL_16(16)
+        : "r"(add), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(Describe(b)) : "memory");
 }
 #elif defined(__CUDACC__)
 // Loads four squares of 8 rows and 8 columns. Lanes 8 * i to 8 * i + 7 name the rows of square i.
@@ -295,19 +323,25 @@ SHOAL_DEVICE void ClearUnless(bool add, float* sums, int count) {
   for (int at = 0; at < count; ++at) sums[at] = add ? sums[at] : 0;
 }
 
+SHOAL_DEVICE void MultiplyStep(float* sums, int columns, const uint32_t* a, const std::byte* b,
+                               int step) {
+  const uint32_t thread = ThreadIndex();
+  SHOAL_UNROLL
+  for (int column = 0; column < columns; column += 16) {
+    uint32_t right[4];
+    LoadSquares<false>(right, b + column * 128, thread % 8 + (columns > 8 ? thread / 16 % 2 * 8 : 0),
+                       2 * step + thread / 8 % 2);
+    Mma(sums + column / 2, a, right);
+    if (columns > 8) Mma(sums + column / 2 + 4, a, right + 2);
+  }
+}
+
 SHOAL_DEVICE void MultiplyStep(float* sums, int columns, const std::byte* a, const std::byte* b,
                                int step, bool /*add*/) {
   const uint32_t thread = ThreadIndex();
   uint32_t left[4];
-  uint32_t right[4];
   LoadSquares<false>(left, a, thread / 32 % 4 * 16 + thread % 16, 2 * step + thread / 16 % 2);
-  SHOAL_UNROLL
-  for (int column = 0; column < columns; column += 16) {
-    LoadSquares<false>(right, b + column * 128, thread % 8 + (columns > 8 ? thread / 16 % 2 * 8 : 0),
-                       2 * step + thread / 8 % 2);
-    Mma(sums + column / 2, left, right);
-    if (columns > 8) Mma(sums + column / 2 + 4, left, right + 2);
-  }
+  MultiplyStep(sums, columns, left, b, step);
 }
 
 SHOAL_DEVICE void MixStep(float* sums, const uint32_t* a, const std::byte* b, bool /*add*/) {
@@ -322,11 +356,18 @@ SHOAL_DEVICE void MixStep(float* sums, const uint32_t* a, const std::byte* b, bo
 }
 #endif
 
-// sums[r][c] = a[r] . b[c], or that added to them. `columns` is the constant 8, 64 or 128.
+// sums[r][c] = a[r] . b[c], or that added to them. `columns` is a constant: 8, or a multiple of 32
+// up to 128.
 SHOAL_PRIMITIVE(void MultiplyRuns(float* sums, int columns, const std::byte* a, const std::byte* b,
                                   bool add), {
   SHOAL_ON_SM90(SHOAL_UNROLL) SHOAL_ELSEWHERE(ClearUnless(add, sums, columns / 2); SHOAL_ROLLED)
   for (int step = 0; step < 4; ++step) MultiplyStep(sums, columns, a, b, step, add || step > 0);
+})
+
+// Adds the same, with `a` in registers: in pairs, in the order of sums.
+SHOAL_PRIMITIVE(void MultiplyPairs(float* sums, int columns, const uint32_t* a, const std::byte* b), {
+  SHOAL_UNROLL
+  for (int step = 0; step < 4; ++step) MultiplyStep(sums, columns, a + 4 * step, b, step);
 })
 
 // sums[r] = the 64 rows of b, each times its weights[r][c], or that added to them. The weights are
@@ -346,6 +387,11 @@ SHOAL_PRIMITIVE(void EndProducts(), {
 // Waits for all groups but the last.
 SHOAL_PRIMITIVE(void AwaitEarlierProducts(), {
   SHOAL_ON_SM90(asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");)
+})
+// Keeps the compiler from making these any later.
+SHOAL_PRIMITIVE(void MakeNow(uint32_t* pairs, int count), {
+  SHOAL_UNROLL
+  for (int at = 0; at < count; ++at) asm volatile("" : "+r"(pairs[at]) :: "memory");
 })
 // Waits for all, and keeps the compiler from using these sums sooner.
 SHOAL_PRIMITIVE(void AwaitProducts(float* sums, int count), {

@@ -6,12 +6,13 @@
 namespace shoal::cuda {
 
 // One thread's share: two rows of every fourth band from `band` on, for a quarter of the tokens.
-template <int kPasses, int kTokens>
+template <int kPasses, int kTokens, Codec kCodec>
 class ProductOutput {
  public:
   SHOAL_DEVICE ProductOutput(const Product& product, const WorkList::Item& item, int band,
                              const float* sums)
       : product_(product),
+        item_(item),
         sums_(sums),
         first_output_(band * OutputsPerBand(product.shape) +
                       Lane() / 4 * (product.shape.gated ? 1 : 2)) {
@@ -27,9 +28,12 @@ class ProductOutput {
   // Choices are made outside the loops. With no branch in those, the work for many tokens overlaps.
   SHOAL_DEVICE void Store() const {
     if (product_.shape.gated) {
-      ForEachPair<8>(product_.rounded_out, [](bool live, Bf16* out, int, float gate, float up) {
+      const Activation& rule = product_.activation;
+      ForEachPair<8>(product_.rounded_out, [&](bool live, Bf16* out, int, float gate, float up) {
+        gate = fminf(gate, rule.limit);
+        up = fminf(fmaxf(up, -rule.limit), rule.limit) + rule.up_offset;
         StoreIf(live, out,
-                static_cast<uint16_t>(RoundPair(gate * Reciprocal(1 + Exp(-gate)) * up, 0)));
+                static_cast<uint16_t>(RoundPair(gate * Sigmoid(gate * rule.sharpness) * up, 0)));
       });
     } else if (product_.out.values.empty()) {
       ForEachPair<16>(product_.rounded_out, [](bool live, Bf16* out, int, float even, float odd) {
@@ -41,15 +45,28 @@ class ProductOutput {
   }
 
  private:
-  static constexpr int kBandStep = kTeamRows / kBandRows;
+  static constexpr float kScale = kCodec == Codec::kPlain ? 1 : kSumScale;
 
   // Calls write(live, address, pass, upper sum, lower sum), where a band has `kOutputs`.
   template <int kOutputs, typename T, typename Write>
   SHOAL_DEVICE void ForEachPair(const DeviceRows<T>& out, Write write) const {
-    auto* const first = reinterpret_cast<std::byte*>(out.row(0) + first_output_);
+    float biases[kPasses][2] = {};
+    if (product_.bias != nullptr) {
+      const int outputs = product_.shape.outputs;
+      const float* const bias = product_.bias + item_.expert * (product_.blob_bytes / sizeof(float));
+      SHOAL_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass) {
+        const int output = std::min(first_output_ + pass * kTeamBands * kOutputs, outputs - 1);
+        biases[pass][0] = bias[output];
+        biases[pass][1] = bias[kOutputs == 8 ? outputs + output : std::min(output + 1, outputs - 1)];
+      }
+    }
+    auto* const first = reinterpret_cast<std::byte*>(out.row(0) + first_output_ +
+                                                     item_.expert * product_.out_step);
     const uint32_t row_bytes = out.width * sizeof(T);
     SHOAL_UNROLL
     for (int column = 0; column < kTokens / 4; ++column) {
+      if (column % 8 == 0 && column > 0 && 4 * column >= item_.rows) break;
       const int token = column / 2 * 8 + column % 2;
       const int row = FromLane(rows_[token / kWarpSize], token % kWarpSize + Lane() % 4 * 2);
       T* const place =
@@ -57,9 +74,9 @@ class ProductOutput {
       SHOAL_UNROLL
       for (int pass = 0; pass < kPasses; ++pass) {
         const float* const sums = sums_ + pass * kTokens / 2 + column / 2 * 4 + column % 2;
-        const int offset = pass * kBandStep * kOutputs;
+        const int offset = pass * kTeamBands * kOutputs;
         write(row >= 0 && first_output_ + offset < product_.shape.outputs, place + offset, pass,
-              sums[0], sums[2]);
+              fmaf(sums[0], kScale, biases[pass][0]), fmaf(sums[2], kScale, biases[pass][1]));
       }
     }
   }
@@ -67,19 +84,11 @@ class ProductOutput {
   // Each output is added to once. An atomic does that without waiting to read it.
   SHOAL_DEVICE void StoreFloats() const {
     const auto exists = [&](int pass, int next) {
-      return first_output_ + pass * kBandStep * kBandRows + next < product_.shape.outputs;
+      return first_output_ + pass * kTeamBands * kBandRows + next < product_.shape.outputs;
     };
-    float biases[kPasses][2];
-    SHOAL_UNROLL
-    for (int at = 0; at < 2 * kPasses; ++at) {
-      const int output = first_output_ + at / 2 * kBandStep * kBandRows + at % 2;
-      biases[at / 2][at % 2] =
-          product_.bias != nullptr && exists(at / 2, at % 2) ? product_.bias[output] : 0;
-    }
     const auto for_each = [&](auto write) {
       ForEachPair<16>(product_.out, [&](bool live, float* out, int pass, float even, float odd) {
-        write(live, out, pass, (even + biases[pass][0]) * product_.scale,
-              (odd + biases[pass][1]) * product_.scale);
+        write(live, out, pass, even * product_.scale, odd * product_.scale);
       });
     };
     const auto write_one = [adds = product_.accumulate](bool live, float* out, float value) {
@@ -102,6 +111,7 @@ class ProductOutput {
   }
 
   const Product& product_;
+  const WorkList::Item& item_;
   const float* const sums_;
   const int first_output_;
   int rows_[CeilDiv(kTokens, kWarpSize)];  // Of the tokens from Lane() on, or -1.

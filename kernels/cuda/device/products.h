@@ -6,11 +6,12 @@
 // while the kernel before this one is still making the tokens.
 #pragma once
 
+#include "kernels/cuda/device/decoding.h"
 #include "kernels/cuda/device/product_output.h"
 
 namespace shoal::cuda {
 
-template <Tile kTile>
+template <Tile kTile, Codec kCodec>
 class ProductBlock {
  public:
   explicit SHOAL_DEVICE ProductBlock(const Product& product)
@@ -25,7 +26,7 @@ class ProductBlock {
     // The second product of experts starts only after this, so it too may read their list.
     const bool lists = product_.work != nullptr && product_.shape.gated;
     if (lists) AwaitEarlierKernels();
-    AllowNextKernel();
+    if (!(product_.knobs & 2)) AllowNextKernel();
 
     // Taking it from one lane tells the compiler that a warp does not diverge here.
     const int first_thread = FromLane(ThreadIndex(), 0);
@@ -42,25 +43,31 @@ class ProductBlock {
       }
     } else {
       FetchWeights();
+      AllowNextKernel();
     }
   }
 
  private:
-  static constexpr TileShape kShape = TiledProduct<kTile>::kShape;
+  static constexpr TileShape kShape = TiledProduct<kTile, kCodec>::kShape;
   static constexpr int kMultipliers = kShape.teams * kTeamThreads;
   static constexpr int kBands = kShape.bands;
   static constexpr int kTokens = kShape.tokens;
   static constexpr int kRuns = kShape.runs;
   static constexpr int kStageBytes = kShape.stage_bytes();
   static constexpr int kWeightBytes = kShape.weight_bytes();
-  static constexpr int kBandRunBytes = kBandRows * kRunBytes;
-  static constexpr int kTeamBands = kTeamRows / kBandRows;
+  static constexpr bool kPlain = kCodec == Codec::kPlain;
+  // A strip is the bands whose runs lie end to end in memory.
+  static constexpr int kStripBands = kPlain ? 1 : kTeamBands;
+  static constexpr int kStripRunBytes = TeamRunBytes(kCodec) * kStripBands / kTeamBands;
   static constexpr int kPasses = CeilDiv(kBands / kShape.teams, kTeamBands);  // By each team.
 
   static SHOAL_DEVICE Barrier* Filled(int stage) { return Shared<Barrier>() + 2 * stage; }
   static SHOAL_DEVICE Barrier* Emptied(int stage) { return Filled(stage) + 1; }
-  // Weights as [run][band][16][64], and then tokens as [run][token][64].
+  // Weights as [run][band][16][64] or as [strip][run], and then tokens as [run][token][64].
   static SHOAL_DEVICE std::byte* Stage(int stage) { return Panels() + stage * kStageBytes; }
+  static SHOAL_DEVICE int WeightsAt(int strip, int run) {
+    return (kPlain ? run * kBands + strip : strip * kRuns + run) * kStripRunBytes;
+  }
 
   // Calls visit(item, first band) for this block's tiles, until it returns false.
   template <typename Visit>
@@ -71,7 +78,7 @@ class ProductBlock {
     const int first = work == nullptr || product_.serving_peers ? 0 : work->for_peers;
 
     const int items = work == nullptr
-                          ? CeilDiv(*product_.count, int{kTokens})
+                          ? CeilDiv(*product_.count, int{kTokens}) * product_.heads
                           : (product_.serving_peers ? work->for_peers : work->size) - first;
     const int columns = CeilDiv(BandCount(product_.shape), int{kBands});
     SHOAL_ROLLED
@@ -79,63 +86,69 @@ class ProductBlock {
       const int before = tile / (kTogether * columns) * kTogether;
       const int together = std::min(items - before, int{kTogether});
       const int index = before + (tile - before * columns) % together;
+      const auto dense_item = [&] {
+        const int row = index / product_.heads * kTokens;
+        return WorkList::Item{index % product_.heads, row,
+                              std::min(*product_.count - row, int{kTokens})};
+      };
       const WorkList::Item item =
-          work != nullptr
-              ? reinterpret_cast<const WorkList::Item*>(work + 1)[first + index]
-              : WorkList::Item{0, index * kTokens,
-                               std::min(*product_.count - index * kTokens, int{kTokens})};
+          work != nullptr ? reinterpret_cast<const WorkList::Item*>(work + 1)[first + index]
+                          : dense_item();
       if (!visit(item, (tile - before * columns) / together * kBands)) return;
     }
   }
 
   SHOAL_DEVICE void FetchWeights() const {
-    const int band_bytes = runs_ * kBandRunBytes;
+    const Reuse reuse = product_.knobs & 1 ? Reuse::kOnce : Reuse::kOften;
+    const int strip_bytes = runs_ * kStripRunBytes;
     const auto weights_of = [&](const WorkList::Item& item, int first_band) {
       return product_.weights + item.expert * product_.blob_bytes +
-             static_cast<size_t>(first_band) * band_bytes;
+             static_cast<size_t>(first_band / kStripBands) * strip_bytes;
     };
-    const auto bands_from = [&](int first_band) {
-      return std::min(BandCount(product_.shape) - first_band, int{kBands});
+    const auto strips_from = [&](int first_band) {
+      return CeilDiv(std::min(BandCount(product_.shape) - first_band, int{kBands}),
+                     int{kStripBands});
     };
 
     // Until the tokens come the ring stays full, so what does not fit in it waits in L2.
     const auto prefetch = [&] {
       int left = product_.prefetched_bytes;
       ForEachTile([&](const WorkList::Item& item, int first_band) {
-        const int bytes = bands_from(first_band) * band_bytes;
-        for (int at = Lane() * kBandRunBytes; at < std::min(bytes, left);
-             at += kWarpSize * kBandRunBytes) {
-          PrefetchRange(weights_of(item, first_band) + at, kBandRunBytes);
+        const int bytes = strips_from(first_band) * strip_bytes;
+        if (product_.knobs & 4) {
+          for (int at = Lane() * 128; at < std::min(bytes, left); at += kWarpSize * 128) Prefetch(weights_of(item, first_band) + at);
+        } else
+        for (int at = Lane() * kStripRunBytes; at < std::min(bytes, left);
+             at += kWarpSize * kStripRunBytes) {
+          PrefetchRange(weights_of(item, first_band) + at, kStripRunBytes, product_.knobs & 8 ? Reuse::kOften : reuse);
         }
         return (left -= bytes) > 0;
       });
+      if (left >= 0) AllowNextKernel();
     };
 
     RingPlace place;
     bool prefetched = product_.prefetched_bytes == 0;
     ForEachTile([&](const WorkList::Item& item, int first_band) {
       const std::byte* from = weights_of(item, first_band);
-      const int bands = bands_from(first_band);
+      const int strips = strips_from(first_band);
       SHOAL_ROLLED
       for (int run = 0; run < runs_; run += kRuns, place.Advance(product_.stages)) {
         if (!prefetched && place.parity == 1) prefetch();
         prefetched |= place.parity == 1;
         AwaitPhase(Emptied(place.stage), place.parity ^ 1);
         const int runs = std::min(runs_ - run, int{kRuns});
-        if constexpr (kBands == 1) {
-          CopyRangeAsync(Stage(place.stage), from, runs * kBandRunBytes, Filled(place.stage));
-        } else {
-          for (int part = 0; part < runs; ++part) {
-            SHOAL_ROLLED
-            for (int band = 0; band < bands; ++band) {
-              CopyRangeAsync(Stage(place.stage) + (part * kBands + band) * kBandRunBytes,
-                             from + band * band_bytes + part * kBandRunBytes, kBandRunBytes,
-                             Filled(place.stage));
-            }
+        constexpr bool kRunByRun = kPlain && kBands > 1;
+        for (int part = 0; part < (kRunByRun ? runs : 1); ++part) {
+          SHOAL_ROLLED
+          for (int strip = 0; strip < strips; ++strip) {
+            CopyRangeAsync(Stage(place.stage) + WeightsAt(strip, part),
+                           from + strip * strip_bytes + part * kStripRunBytes,
+                           (kRunByRun ? 1 : runs) * kStripRunBytes, Filled(place.stage), reuse);
           }
         }
-        ArriveAfterRanges(Filled(place.stage), bands * runs * kBandRunBytes);
-        from += kRuns * kBandRunBytes;
+        ArriveAfterRanges(Filled(place.stage), strips * runs * kStripRunBytes);
+        from += kRuns * kStripRunBytes;
       }
       return true;
     });
@@ -152,7 +165,7 @@ class ProductBlock {
     const int own_offset =
         kWeightBytes + PanelIndex(kTokens, own_token, own_column) * int{sizeof(Bf16)};
     const DeviceRows<std::byte>& in = product_.in;
-    const bool whole = HasWholeRuns(in.row(0), in.width, product_.shape.inputs);
+    const bool whole = HasWholeRuns(in.row(0), in.width | 2 * product_.in_step, product_.shape.inputs);
 
     RingPlace place;
     bool worked = false;
@@ -161,6 +174,7 @@ class ProductBlock {
         return product_.in_rows != nullptr ? product_.in_rows[item.first + token]
                                            : item.first + token;
       };
+      const int head_start = item.expert * product_.in_step;
       uint32_t starts[kTokens / kAtOnce];  // Of the tokens' rows, in octets.
       SHOAL_UNROLL
       for (int at = 0; at < kTokens / kAtOnce; ++at) {
@@ -178,7 +192,7 @@ class ProductBlock {
              ++run, to += kTokens * kRunBytes) {
           const int column = run * kRun + own_column;
           if (whole) {
-            const Octet* const from = reinterpret_cast<const Octet*>(in.row(0)) + column / 8;
+            const Octet* const from = reinterpret_cast<const Octet*>(in.row(0)) + (head_start + column) / 8;
             SHOAL_UNROLL
             for (int at = 0; at < kTokens / kAtOnce; ++at) {
               if (starts[at] != kNoToken)
@@ -189,7 +203,7 @@ class ProductBlock {
           SHOAL_ROLLED
           for (int token = own_token; token < item.rows; token += kAtOnce) {
             CopyRaggedOctetAsync(to + (token - own_token) * kRunBytes,
-                                 reinterpret_cast<const Bf16*>(in.row(row_of(token))), column,
+                                 reinterpret_cast<const Bf16*>(in.row(row_of(token))) + head_start, column,
                                  product_.shape.inputs);
           }
         }
@@ -202,25 +216,27 @@ class ProductBlock {
   }
 
   SHOAL_DEVICE void Multiply(int team) const {
+    const int team_band = team * kPasses * kTeamBands;
     RingPlace place;
     ForEachTile([&](const WorkList::Item& item, int first_band) {
       AwaitEarlierKernels();
-      if (kTokens > 64 && FromLane(item.rows, 0) <= 64) {
-        MultiplyTile<std::min(int{kTokens}, 64)>(team, item, first_band, place);
-      } else {
-        MultiplyTile<kTokens>(team, item, first_band, place);
-      }
+      float sums[kPasses * kTokens / 2] = {};
+      SumFewest<std::min(int{kTokens}, 32)>(FromLane(item.rows, 0), team_band, sums, place);
+      // A tile of one band leaves three of the four warps with sums of whatever follows it.
+      const int own_band = team_band + Warp() % kTeamBands;
+      if (kBands > 1 || FromLane(own_band, 0) == 0)
+        ProductOutput<kPasses, kTokens, kCodec>(product_, item, first_band + own_band, sums).Store();
       return true;
     });
     if (BlockIndex() == 0) AwaitEarlierKernels();
   }
 
+  // With the fewest columns that hold the rows.
   template <int kColumns>
-  SHOAL_DEVICE void MultiplyTile(int team, const WorkList::Item& item, int first_band,
-                                 RingPlace& place) const {
-    constexpr int kSums = kColumns / 2;
-    const int team_band = team * kPasses * kTeamBands;
-    float sums[kPasses * kSums] = {};
+  SHOAL_DEVICE void SumFewest(int rows, int team_band, float* sums, RingPlace& place) const {
+    if constexpr (kColumns < kTokens) {
+      if (rows > kColumns) return SumFewest<kColumns + 32>(rows, team_band, sums, place);
+    }
     const auto release_last = [&] {
       if (Lane() == 0) Arrive(Emptied((place.stage > 0 ? place.stage : product_.stages) - 1));
     };
@@ -232,25 +248,45 @@ class ProductBlock {
       SHOAL_UNROLL
       for (int run = 0; run < kRuns; ++run) {
         if (run > 0 && first_run + run >= runs_) break;
+        AddRun<kColumns>(stage + WeightsAt(team_band / kStripBands, run),
+                         stage + kWeightBytes + run * kTokens * kRunBytes, sums);
+        if (run > 0) continue;
+        // Decoding has waited for the products of the last stage.
+        if (kPlain) AwaitEarlierProducts();
+        if (first_run > 0) release_last();
+      }
+    }
+    SHOAL_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) AwaitProducts(sums + pass * kTokens / 2, kColumns / 2);
+    release_last();
+  }
+
+  template <int kColumns>
+  SHOAL_DEVICE void AddRun(const std::byte* weights, const std::byte* tokens, float* sums) const {
+    constexpr int kPassBytes = kPlain ? TeamRunBytes(kCodec) : kRuns * kStripRunBytes;
+    if constexpr (kPlain) {
+      BeginProducts();
+      SHOAL_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass) {
+        MultiplyRuns(sums + pass * kTokens / 2, kColumns, weights + pass * kPassBytes, tokens,
+                     /*add=*/true);
+      }
+      EndProducts();
+    } else {
+      SHOAL_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass) {
+        const OwnCodes<kCodec> codes(weights + pass * kPassBytes, ThreadIndex() % kTeamThreads);
+        // The widest tile has no registers for two sets of operands. One of its teams decodes while
+        // the other multiplies.
+        if (kPasses > 1) AwaitProducts(sums, 0);
+        uint32_t pairs[kRunPairs];
+        codes.Decode(product_.shape.format, pairs);
+        MakeNow(pairs, kRunPairs);
+        if (kPasses == 1) AwaitProducts(sums, 0);
         BeginProducts();
-        SHOAL_UNROLL
-        for (int pass = 0; pass < kPasses; ++pass) {
-          MultiplyRuns(sums + pass * kSums, kColumns,
-                       stage + (run * kBands + team_band + pass * kTeamBands) * kBandRunBytes,
-                       stage + kWeightBytes + run * kTokens * kRunBytes, /*add=*/true);
-        }
+        MultiplyPairs(sums + pass * kTokens / 2, kColumns, pairs, tokens);
         EndProducts();
       }
-      AwaitEarlierProducts();
-      if (first_run > 0) release_last();
-    }
-    AwaitProducts(sums, kPasses * kSums);
-    release_last();
-
-    // A tile of one band leaves three of the four warps with sums of whatever follows it.
-    const int own_band = team_band + Warp() % kTeamBands;
-    if (kBands > 1 || FromLane(own_band, 0) == 0) {
-      ProductOutput<kPasses, kColumns>(product_, item, first_band + own_band, sums).Store();
     }
   }
 
@@ -258,9 +294,9 @@ class ProductBlock {
   const int runs_;
 };
 
-template <Tile kTile>
-SHOAL_DEVICE void Run(const TiledProduct<kTile>& kernel) {
-  ProductBlock<kTile>(kernel.product).Run();
+template <Tile kTile, Codec kCodec>
+SHOAL_DEVICE void Run(const TiledProduct<kTile, kCodec>& kernel) {
+  ProductBlock<kTile, kCodec>(kernel.product).Run();
 }
 
 }  // namespace shoal::cuda
