@@ -40,7 +40,11 @@ struct TileShape {
   Codec codec = Codec::kPlain;
 
   // After the teams come the threads that fetch tokens, and a warp that fetches weights.
-  constexpr int threads() const { return kTeamThreads * teams + kTokenFetchers + 32; }
+  constexpr int threads() const {
+    return kTeamThreads * teams + (shifts_registers() ? kTeamThreads : kTokenFetchers + 32);
+  }
+  // Only whole teams can trade registers.
+  constexpr bool shifts_registers() const { return bands > teams * kTeamBands; }
   constexpr int weight_bytes() const {
     return RoundUp(runs * bands * TeamRunBytes(codec) / kTeamBands, 1024);
   }

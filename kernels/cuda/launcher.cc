@@ -193,6 +193,7 @@ void Launcher::LaunchExperts(const RunExperts& op, DeviceRows<std::byte> in,
 
 void Launcher::LaunchProduct(Product product, Tile tile) {
   const TileShape shape = ShapeOf(tile, CodecOf(product.shape.format));
+  product.knobs |= Knob("KA", 0);
   product.stages =
       std::min(tile <= Tile::kFewTokens ? Knob("ST", shape.most_stages) : shape.most_stages, (gpu_.shared_bytes - kPanelsOffset) / shape.stage_bytes());
   WithConstant(tile, [&](auto of_tile) {

@@ -306,6 +306,8 @@ uint32_t WarpMax(uint32_t value) {
   return std::ranges::max(current->Meet({&value, 1}) | std::views::elements<0>);
 }
 
+void GiveRegisters() {}
+void TakeRegisters() {}
 void AllowNextKernel() {}
 void AwaitEarlierKernels() { current->awaited_earlier = true; }
 void Prefetch(const void* /*line*/) {}

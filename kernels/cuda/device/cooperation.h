@@ -81,6 +81,33 @@ SHOAL_DEVICE T FromLane(T value, int lane) {
   }
 }
 
+// Keeps a value that all lanes share in one register, with a word in each lane.
+template <typename T>
+class Parked {
+ public:
+  explicit SHOAL_DEVICE Parked(const T& value) {
+    const auto words = std::bit_cast<Words>(value);
+    SHOAL_UNROLL
+    for (int at = 0; at < kWords; ++at) own_ = at == Lane() ? words.at[at] : own_;
+    own_ = Shuffle(own_, Lane());  // Or the compiler could put all that off.
+  }
+
+  SHOAL_DEVICE T Get() const {
+    Words words;
+    SHOAL_UNROLL
+    for (int at = 0; at < kWords; ++at) words.at[at] = Shuffle(own_, at);
+    return std::bit_cast<T>(words);
+  }
+
+ private:
+  static constexpr int kWords = sizeof(T) / sizeof(uint32_t);
+  struct Words {
+    uint32_t at[kWords];
+  };
+
+  uint32_t own_ = 0;
+};
+
 struct Sum {
   template <typename T>
   SHOAL_DEVICE T operator()(T a, T b) const {
@@ -220,6 +247,7 @@ struct RingPlace {
   int stage = 0;
   int parity = 0;  // Of the number of laps.
 
+  SHOAL_DEVICE int Before(int stages) const { return (stage > 0 ? stage : stages) - 1; }
   SHOAL_DEVICE void Advance(int stages) {
     if (++stage < stages) return;
     stage = 0;

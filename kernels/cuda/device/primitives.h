@@ -63,6 +63,14 @@ SHOAL_PRIMITIVE(void AwaitEarlierKernels(), {
   SHOAL_ON_SM90(asm volatile("griddepcontrol.wait;" ::: "memory");)
 })
 
+// In a block of three teams, one gives up registers, and the other two take them.
+SHOAL_PRIMITIVE(void GiveRegisters(), {
+  SHOAL_ON_SM90(asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");)
+})
+SHOAL_PRIMITIVE(void TakeRegisters(), {
+  SHOAL_ON_SM90(asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");)
+})
+
 // For a thread that waits on memory.
 SHOAL_PRIMITIVE(void Relax(), { __nanosleep(40); })
 
@@ -389,9 +397,10 @@ SHOAL_PRIMITIVE(void AwaitEarlierProducts(), {
   SHOAL_ON_SM90(asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");)
 })
 // Keeps the compiler from making these any later.
-SHOAL_PRIMITIVE(void MakeNow(uint32_t* pairs, int count), {
-  SHOAL_UNROLL
-  for (int at = 0; at < count; ++at) asm volatile("" : "+r"(pairs[at]) :: "memory");
+SHOAL_PRIMITIVE(void MakeNow([[maybe_unused]] uint32_t* pairs, [[maybe_unused]] int count), {
+  SHOAL_ON_SM90(SHOAL_UNROLL for (int at = 0; at < count; ++at) {
+    asm volatile("" : "+r"(pairs[at]) :: "memory");
+  })
 })
 // Waits for all, and keeps the compiler from using these sums sooner.
 SHOAL_PRIMITIVE(void AwaitProducts(float* sums, int count), {

@@ -31,8 +31,11 @@ class ProductBlock {
     // Taking it from one lane tells the compiler that a warp does not diverge here.
     const int first_thread = FromLane(ThreadIndex(), 0);
     if (first_thread < kMultipliers) {
-      Multiply(first_thread / kTeamThreads);
-    } else if (first_thread < kMultipliers + kTokenFetchers) {
+      if constexpr (kShape.shifts_registers()) TakeRegisters();
+      return Multiply(first_thread / kTeamThreads);
+    }
+    if constexpr (kShape.shifts_registers()) GiveRegisters();
+    if (first_thread < kMultipliers + kTokenFetchers) {
       const uint64_t start = Nanoseconds();
       const bool worked = FetchTokens(ThreadIndex() - kMultipliers);
       // Experts' time runs from the start of one product to the end of the other, in the block
@@ -41,7 +44,7 @@ class ProductBlock {
           ThreadIndex() == kMultipliers) {
         AtomicAdd(product_.nanoseconds, lists ? -start : Nanoseconds());
       }
-    } else {
+    } else if (first_thread == kMultipliers + kTokenFetchers) {
       FetchWeights();
       AllowNextKernel();
     }
@@ -69,33 +72,49 @@ class ProductBlock {
     return (kPlain ? run * kBands + strip : strip * kRuns + run) * kStripRunBytes;
   }
 
+  // A block's way through its tiles.
+  struct Walk {
+    int tile;
+    int first_item;
+    int items;
+    WorkList::Item item;
+    int first_band;
+  };
+
+  SHOAL_DEVICE Walk Start() const {
+    const WorkList* const work = product_.work;
+    if (work == nullptr)
+      return {BlockIndex(), 0, CeilDiv(*product_.count, int{kTokens}) * product_.heads};
+    const WorkList list = *work;
+    if (product_.serving_peers) return {BlockIndex(), 0, list.for_peers};
+    return {BlockIndex(), list.for_peers, list.size - list.for_peers};
+  }
+
+  // Sets the item and the band, unless the tiles are at an end.
+  SHOAL_DEVICE bool Locate(Walk& walk) const {
+    // Blocks that run together cover a few items, so both operands come from memory only once.
+    constexpr int kTogether = 8;
+    const int columns = CeilDiv(BandCount(product_.shape), int{kBands});
+    if (walk.tile >= walk.items * columns) return false;
+    const int before = walk.tile / (kTogether * columns) * kTogether;
+    const int together = std::min(walk.items - before, int{kTogether});
+    const int index = before + (walk.tile - before * columns) % together;
+    walk.first_band = (walk.tile - before * columns) / together * kBands;
+    if (product_.work != nullptr) {
+      walk.item = reinterpret_cast<const WorkList::Item*>(product_.work + 1)[walk.first_item + index];
+    } else {
+      const int row = index / product_.heads * kTokens;
+      walk.item = {index % product_.heads, row, std::min(*product_.count - row, int{kTokens})};
+    }
+    return true;
+  }
+
   // Calls visit(item, first band) for this block's tiles, until it returns false.
   template <typename Visit>
   SHOAL_DEVICE void ForEachTile(Visit visit) const {
-    // Blocks that run together cover a few items, so both operands come from memory only once.
-    constexpr int kTogether = 8;
-    const WorkList* const work = product_.work;
-    const int first = work == nullptr || product_.serving_peers ? 0 : work->for_peers;
-
-    const int items = work == nullptr
-                          ? CeilDiv(*product_.count, int{kTokens}) * product_.heads
-                          : (product_.serving_peers ? work->for_peers : work->size) - first;
-    const int columns = CeilDiv(BandCount(product_.shape), int{kBands});
     SHOAL_ROLLED
-    for (int tile = BlockIndex(); tile < items * columns; tile += GridBlocks()) {
-      const int before = tile / (kTogether * columns) * kTogether;
-      const int together = std::min(items - before, int{kTogether});
-      const int index = before + (tile - before * columns) % together;
-      const auto dense_item = [&] {
-        const int row = index / product_.heads * kTokens;
-        return WorkList::Item{index % product_.heads, row,
-                              std::min(*product_.count - row, int{kTokens})};
-      };
-      const WorkList::Item item =
-          work != nullptr ? reinterpret_cast<const WorkList::Item*>(work + 1)[first + index]
-                          : dense_item();
-      if (!visit(item, (tile - before * columns) / together * kBands)) return;
-    }
+    for (Walk walk = Start(); Locate(walk) && visit(walk.item, walk.first_band);)
+      walk.tile += GridBlocks();
   }
 
   SHOAL_DEVICE void FetchWeights() const {
@@ -218,16 +237,19 @@ class ProductBlock {
   SHOAL_DEVICE void Multiply(int team) const {
     const int team_band = team * kPasses * kTeamBands;
     RingPlace place;
-    ForEachTile([&](const WorkList::Item& item, int first_band) {
+    SHOAL_ROLLED
+    for (Walk walk = Start(); Locate(walk); walk.tile += GridBlocks()) {
       AwaitEarlierKernels();
       float sums[kPasses * kTokens / 2] = {};
-      SumFewest<std::min(int{kTokens}, 32)>(FromLane(item.rows, 0), team_band, sums, place);
+      const Parked parked(walk);
+      SumFewest<std::min(int{kTokens}, 32)>(FromLane(walk.item.rows, 0), team_band, sums, place);
+      if (kPasses > 1) walk = parked.Get();
       // A tile of one band leaves three of the four warps with sums of whatever follows it.
       const int own_band = team_band + Warp() % kTeamBands;
-      if (kBands > 1 || FromLane(own_band, 0) == 0)
-        ProductOutput<kPasses, kTokens, kCodec>(product_, item, first_band + own_band, sums).Store();
-      return true;
-    });
+      if (kBands == 1 && FromLane(own_band, 0) > 0) continue;
+      ProductOutput<kPasses, kTokens, kCodec>(product_, walk.item, walk.first_band + own_band, sums)
+          .Store();
+    }
     if (BlockIndex() == 0) AwaitEarlierKernels();
   }
 
@@ -237,28 +259,36 @@ class ProductBlock {
     if constexpr (kColumns < kTokens) {
       if (rows > kColumns) return SumFewest<kColumns + 32>(rows, team_band, sums, place);
     }
-    const auto release_last = [&] {
-      if (Lane() == 0) Arrive(Emptied((place.stage > 0 ? place.stage : product_.stages) - 1));
+    const auto release = [&](int stage) {
+      if (Lane() == 0) Arrive(Emptied(stage));
+    };
+    const auto await_all = [&] {
+      SHOAL_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass)
+        AwaitProducts(sums + pass * kTokens / 2, kColumns / 2);
     };
     SHOAL_ROLLED
     for (int first_run = 0; first_run < runs_; first_run += kRuns, place.Advance(product_.stages)) {
       const std::byte* const stage = Stage(place.stage);
       AwaitPhase(Filled(place.stage), place.parity);
-      FenceCopies();
+      if (!(product_.knobs & 16)) FenceCopies();
       SHOAL_UNROLL
       for (int run = 0; run < kRuns; ++run) {
         if (run > 0 && first_run + run >= runs_) break;
         AddRun<kColumns>(stage + WeightsAt(team_band / kStripBands, run),
                          stage + kWeightBytes + run * kTokens * kRunBytes, sums);
-        if (run > 0) continue;
-        // Decoding has waited for the products of the last stage.
-        if (kPlain) AwaitEarlierProducts();
-        if (first_run > 0) release_last();
+        if (!kPlain || run > 0) continue;
+        AwaitEarlierProducts();
+        if (first_run > 0) release(place.Before(product_.stages));
       }
+      if (kPlain) continue;
+      // The compiler lets products overlap with decoding only within a turn of the loop.
+      await_all();
+      release(place.stage);
     }
-    SHOAL_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) AwaitProducts(sums + pass * kTokens / 2, kColumns / 2);
-    release_last();
+    if (!kPlain) return;
+    await_all();
+    release(place.Before(product_.stages));
   }
 
   template <int kColumns>
@@ -276,16 +306,13 @@ class ProductBlock {
       SHOAL_UNROLL
       for (int pass = 0; pass < kPasses; ++pass) {
         const OwnCodes<kCodec> codes(weights + pass * kPassBytes, ThreadIndex() % kTeamThreads);
-        // The widest tile has no registers for two sets of operands. One of its teams decodes while
-        // the other multiplies.
-        if (kPasses > 1) AwaitProducts(sums, 0);
         uint32_t pairs[kRunPairs];
         codes.Decode(product_.shape.format, pairs);
         MakeNow(pairs, kRunPairs);
-        if (kPasses == 1) AwaitProducts(sums, 0);
         BeginProducts();
         MultiplyPairs(sums + pass * kTokens / 2, kColumns, pairs, tokens);
         EndProducts();
+        AwaitEarlierProducts();  // Which frees the registers of their operands.
       }
     }
   }
