@@ -21,77 +21,50 @@ inline constexpr int kSegmentTokens = 8 * kPageTokens;
 // A task takes enough query rows to reuse a segment well from the second level of cache.
 inline constexpr int kQueryRowsPerTask = 96;
 
-// Normalises `size` values in runs as long as the weight.
-HWY_INLINE void NormalizeRuns(float* values, int size, DeviceSpan<float> weight, float epsilon) {
-  const int run = static_cast<int>(weight.size());
-  for (int i = 0; run > 0 && i < size; i += run) {
-    Normalize(values + i, weight.address(), run, epsilon, values + i);
+// Lays out the latents of a page's first `tokens` keys as values. Two tokens by two numbers are 64
+// bits in either layout, with the middle two swapped.
+inline void ValuesOfLatents(const Bf16* keys, const AttentionShape& shape, int tokens,
+                            Bf16* values) {
+  const hn::Full128<uint64_t> squares;
+  const hn::Full128<uint16_t> numbers;
+  const auto load = [&](const Bf16* from) HWY_ATTR {
+    const auto square = hn::LoadU(numbers, reinterpret_cast<const uint16_t*>(from));
+    return hn::BitCast(squares, hn::Per4LaneBlockShuffle<3, 1, 2, 0>(square));
+  };
+  constexpr int kPairSize = 2 * kStripWidth;
+  for (int first = 0; first < tokens; first += kStripWidth) {
+    // A latent that is not a multiple of four takes two more numbers from the rest of its key.
+    for (size_t i = 0; i < static_cast<size_t>(shape.latent_size); i += 4) {
+      const Bf16* from = keys + PanelIndex(i, first, shape.head_size);
+      Bf16* to = values + i / kPanelWidth * PanelSize(kPageTokens) +
+                 PanelIndex(first, i % kPanelWidth, kPageTokens);
+#pragma GCC unroll 4
+      for (int token = 0; token < kStripWidth; token += 4, to += 2 * kPairSize) {
+        const auto low = load(from + 2 * token);
+        const auto high = load(from + 2 * token + kPairSize);
+        hn::StoreU(hn::InterleaveLower(squares, low, high), squares,
+                   reinterpret_cast<uint64_t*>(to));
+        hn::StoreU(hn::InterleaveUpper(squares, low, high), squares,
+                   reinterpret_cast<uint64_t*>(to + kPairSize));
+      }
+    }
   }
 }
 
-HWY_INLINE void Rotate(const float* head, int size, const float* rotary, Bf16* out) {
-  const int half = size / 2;
-  ForEachVector(half, [&](int i, int lanes) HWY_ATTR {
-    const Vector low = Read(head + i, lanes);
-    const Vector high = Read(head + half + i, lanes);
-    const Vector cos = Read(rotary + i, lanes);
-    const Vector sin = Read(rotary + half + i, lanes);
-    Write(hn::NegMulAdd(high, sin, hn::Mul(low, cos)), out + i, lanes);
-    Write(hn::MulAdd(low, sin, hn::Mul(high, cos)), out + half + i, lanes);
-  });
-}
-
-inline void Run(const RotateAndCache& op, ThreadPool& pool) {
-  const AttentionShape& shape = op.shape;
-  const int size = shape.head_size;
-  pool.ForEachRow(*op.count.address(), [&](int row) HWY_ATTR {
-    float* queries = op.qkv.row(row);
-    float* keys = queries + shape.query_heads * size;
-    const float* values = keys + shape.kv_heads * size;
-    NormalizeRuns(queries, shape.query_heads * size, op.query_norm, op.epsilon);
-    NormalizeRuns(keys, shape.kv_heads * size, op.key_norm, op.epsilon);
-    // Cached values must be finite: a page's next owner multiplies what is left in it by zero.
-    ForEachVector(op.qkv.width, [&](int i, int lanes) HWY_ATTR {
-      Write(Bounded(Read(queries + i, lanes), op.clip > 0 ? op.clip : kLargest), queries + i,
-            lanes);
-    });
-
-    for (int head = 0; head < shape.query_heads; ++head) {
-      Rotate(queries + head * size, size, op.rotary.row(row), op.queries.row(row) + head * size);
-    }
-    const int page = op.cache_slots.address()[row] / kPageTokens;
-    const int token = op.cache_slots.address()[row] % kPageTokens;
-    Bf16 key[kMaxHeadSize];
-    Bf16 value[kMaxHeadSize];
-    for (int head = 0; head < shape.kv_heads; ++head) {
-      Rotate(keys + head * size, size, op.rotary.row(row), key);
-      ForEachVector(size, [&](int i, int lanes) HWY_ATTR {
-        Write(Read(values + head * size + i, lanes), value + i, lanes);
-      });
-      const CachedHead cached(op.cache, shape, page, head);
-      for (size_t i = 0; i < static_cast<size_t>(size); i += 2) {
-        std::memcpy(cached.keys + PanelIndex(i, token, size), key + i, 2 * sizeof(Bf16));
-        Bf16* panel = cached.values + i / kPanelWidth * PanelSize(kPageTokens);
-        panel[PanelIndex(token, i % kPanelWidth, kPageTokens)] = value[i];
-        panel[PanelIndex(token, i % kPanelWidth + 1, kPageTokens)] = value[i + 1];
-      }
-    }
-  });
-}
-
-// Attention for some tokens of one chunk and the query heads that share one KV head. A row is one
+// Attention for some tokens of one chunk and some query heads that share one KV head. A row is one
 // query head of one token.
 class AttentionTask {
  public:
-  AttentionTask(const Attend& op, const Chunk& tokens, int kv_head)
+  AttentionTask(const Attend& op, const Chunk& tokens, int first_head, int heads)
       : op_(op),
         tokens_(tokens),
-        kv_head_(kv_head),
-        group_(op.shape.query_heads / op.shape.kv_heads),
-        size_(op.shape.head_size) {}
+        first_head_(first_head),
+        heads_(heads),
+        kv_head_(first_head / (op.shape.query_heads / op.shape.kv_heads)),
+        size_(op.shape.value_size()) {}
 
   void Run() {
-    const int rows = tokens_.rows * group_;
+    const int rows = tokens_.rows * heads_;
     thread_local std::vector<float> state;
     state.resize(static_cast<size_t>(rows) * (size_ + 2));
     largest_ = state.data();
@@ -99,7 +72,9 @@ class AttentionTask {
     sums_ = totals_ + rows;
 
     const int tiles = CeilDiv(rows, kTileRows);
-    for (int segment = 0; segment < KeyCount(rows - 1); segment += kSegmentTokens) {
+    for (int segment = FirstKey(0) / kSegmentTokens * kSegmentTokens; segment < EndKey(rows - 1);
+         segment += kSegmentTokens) {
+      if (op_.shape.latent_size > 0) LayOutLatents(segment, rows);
       for (int tile = 0; tile < tiles; ++tile) {
         // Only the first tile finds the segment cold.
         AddSegment(segment, PartStart(rows, tiles, tile), PartStart(rows, tiles, tile + 1),
@@ -107,8 +82,8 @@ class AttentionTask {
       }
     }
     for (int row = 0; row < rows; ++row) {
-      const Vector scale = Splat(1 / totals_[row]);
-      Bf16* out = HeadOf(op_.out, row);
+      const Vector scale = Splat(InverseTotal(row));
+      Bf16* out = HeadOf(op_.out, size_, row);
       ForEachVector(size_, [&](int i, int lanes) HWY_ATTR {
         Write(hn::Mul(Read(sums_ + row * size_ + i, lanes), scale), out + i, lanes);
       });
@@ -116,57 +91,95 @@ class AttentionTask {
   }
 
  private:
-  int KeyCount(int row) const { return tokens_.first_position + row / group_ + 1; }
+  // A row sees the keys between these two.
+  int FirstKey(int row) const { return op_.window > 0 ? std::max(EndKey(row) - op_.window, 0) : 0; }
+  int EndKey(int row) const { return tokens_.first_position + row / heads_ + 1; }
 
-  Bf16* HeadOf(const DeviceRows<Bf16>& buffer, int row) const {
-    return buffer.row(tokens_.first_row + row / group_) +
-           (kv_head_ * group_ + row % group_) * size_;
+  // Where the first page that a row needs of a segment starts in it.
+  int FirstPageIn(int segment, int row) const {
+    return std::max(FirstKey(row) - segment, 0) / kPageTokens * kPageTokens;
+  }
+
+  Bf16* HeadOf(const DeviceRows<Bf16>& buffer, int size, int row) const {
+    return buffer.row(tokens_.first_row + row / heads_) + (first_head_ + row % heads_) * size;
   }
 
   CachedHead PageAt(int position) const {
     const int page = op_.page_table.address()[tokens_.first_page + position / kPageTokens];
-    return {op_.cache, op_.shape, static_cast<size_t>(page), static_cast<size_t>(kv_head_)};
+    CachedHead head(op_.cache, op_.shape, page, kv_head_);
+    if (latent_values_ != nullptr) {
+      head.values = latent_values_ + position % kSegmentTokens / kPageTokens * ValuesSize(op_.shape);
+    }
+    return head;
+  }
+
+  void LayOutLatents(int segment, int rows) {
+    struct alignas(64) Panel {
+      Bf16 values[PanelSize(kPageTokens)];
+    };
+    thread_local std::vector<Panel> panels;
+    panels.resize(kSegmentTokens / kPageTokens * ValuePanels(op_.shape));
+    latent_values_ = reinterpret_cast<Bf16*>(panels.data());
+    const int end = std::min(EndKey(rows - 1), segment + kSegmentTokens);
+    for (int key = segment + FirstPageIn(segment, 0); key < end; key += kPageTokens) {
+      const CachedHead page = PageAt(key);
+      ValuesOfLatents(page.keys, op_.shape, std::min(end - key, kPageTokens), page.values);
+    }
+  }
+
+  float InverseTotal(int row) const {
+    if (op_.sinks.empty()) return 1 / totals_[row];
+    const float lead = op_.sinks.address()[first_head_ + row % heads_] - largest_[row] * op_.scale;
+    const float decay = hn::GetLane(ExpOfNegative(Splat(-std::abs(lead))));
+    return lead > 0 ? decay / (totals_[row] * decay + 1) : 1 / (totals_[row] + decay);
   }
 
   void AddSegment(int segment, int first_row, int end_row, bool prefetch) {
-    const int all_keys = KeyCount(end_row - 1);
+    const int all_keys = EndKey(end_row - 1);
+    const int start = FirstPageIn(segment, first_row);
     const int keys = std::min(all_keys - segment, kSegmentTokens);
-    if (keys <= 0) return;
+    if (keys <= start) return;
     const int rows = end_row - first_row;
+    const int key_size = op_.shape.head_size;
     HWY_ALIGN float scores[kTileRows][kSegmentTokens];
     HWY_ALIGN Bf16 weights[kTileRows][kSegmentTokens];
     HWY_ALIGN float sums[kTileRows][kMaxHeadSize];
 
     Tile tile{.row_count = rows,
-              .slab_inputs = size_,
-              .inputs = size_,
+              .slab_inputs = key_size,
+              .inputs = key_size,
               .sums_stride = kSegmentTokens,
               .sharers = 1};
-    for (int r = 0; r < rows; ++r) tile.rows[r] = HeadOf(op_.queries, first_row + r);
-    for (int key = 0; key < keys; key += kPageTokens) {
+    for (int r = 0; r < rows; ++r) tile.rows[r] = HeadOf(op_.queries, key_size, first_row + r);
+    for (int key = start; key < keys; key += kPageTokens) {
       tile.panel = PageAt(segment + key).keys;
       tile.sums = &scores[0][key];
       tile.upcoming = !prefetch                  ? nullptr
                       : key + kPageTokens < keys ? PageAt(segment + key + kPageTokens).keys
-                                                 : PageAt(segment).values;
+                                                 : PageAt(segment + start).values;
       Multiply(tile);
     }
 
     float largest[kTileRows];
     float totals[kTileRows];
+    bool sees_any[kTileRows];
     for (int r = 0; r < rows; ++r) {
-      const int visible = std::clamp(KeyCount(first_row + r) - segment, 0, keys);
-      largest[r] = Largest(scores[r], visible);
-      totals[r] = Exponentiate(scores[r], visible, largest[r], op_.scale, weights[r]);
-      std::fill(weights[r] + visible, weights[r] + RoundUp(keys, 2), Bf16{});
+      const int first = std::clamp(FirstKey(first_row + r) - segment, start, keys);
+      const int end = std::clamp(EndKey(first_row + r) - segment, first, keys);
+      sees_any[r] = first < end;
+      largest[r] = Largest(scores[r] + first, end - first);
+      totals[r] =
+          Exponentiate(scores[r] + first, end - first, largest[r], op_.scale, weights[r] + first);
+      std::fill(weights[r] + start, weights[r] + first, Bf16{});
+      std::fill(weights[r] + end, weights[r] + RoundUp(keys, 2), Bf16{});
     }
 
     tile.sums_stride = kMaxHeadSize;
     tile.slab_inputs = kPageTokens;
-    for (int key = 0; key < keys; key += kPageTokens) {
+    for (int key = start; key < keys; key += kPageTokens) {
       for (int r = 0; r < rows; ++r) tile.rows[r] = &weights[r][key];
       tile.inputs = std::min(RoundUp(keys - key, 2), kPageTokens);
-      tile.accumulate = key > 0;
+      tile.accumulate = key > start;
       const int next = segment + key + kPageTokens;
       const Bf16* upcoming = !prefetch || next >= all_keys ? nullptr
                              : key + kPageTokens < keys    ? PageAt(next).values
@@ -181,8 +194,8 @@ class AttentionTask {
     }
 
     for (int r = 0; r < rows; ++r) {
-      if (KeyCount(first_row + r) <= segment) continue;
-      Merge(first_row + r, segment == 0, largest[r], totals[r], sums[r]);
+      if (!sees_any[r]) continue;
+      Merge(first_row + r, FirstKey(first_row + r) >= segment, largest[r], totals[r], sums[r]);
     }
   }
 
@@ -207,9 +220,11 @@ class AttentionTask {
 
   const Attend& op_;
   const Chunk tokens_;
+  const int first_head_;
+  const int heads_;
   const int kv_head_;
-  const int group_;
-  const int size_;
+  const int size_;  // Of a value.
+  Bf16* latent_values_ = nullptr;  // Those of the segment in hand.
   // By row, over the segments so far: the largest score, and the sums of weights and of values.
   float* largest_ = nullptr;
   float* totals_ = nullptr;
@@ -228,8 +243,15 @@ inline void Run(const Attend& op, ThreadPool& pool) {
     }
   }
   const int count = static_cast<int>(parts.size());
-  pool.Run(count * op.shape.kv_heads, [&](int task, int /*next*/) HWY_ATTR {
-    AttentionTask(op, parts[task % count], task / count).Run();
+  if (count == 0) return;
+  // The heads that share keys stay together, unless threads would then be idle.
+  const int group = op.shape.query_heads / op.shape.kv_heads;
+  const int splits = std::min(CeilDiv(pool.threads(), count * op.shape.kv_heads), group);
+  const int head_runs = op.shape.kv_heads * splits;
+  pool.Run(count * head_runs, [&](int task, int /*next*/) HWY_ATTR {
+    const int first = PartStart(op.shape.query_heads, head_runs, task / count);
+    const int end = PartStart(op.shape.query_heads, head_runs, task / count + 1);
+    AttentionTask(op, parts[task % count], first, end - first).Run();
   });
 }
 

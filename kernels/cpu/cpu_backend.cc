@@ -84,7 +84,7 @@ class CpuBackend : public Backend {
 
   absl::Status Load(const Matrix& matrix, const RowReader& read_rows) override {
     return pool_.RunEach(cpu::PanelCount(matrix.shape), [&](int panel) {
-      const absl::StatusOr<const Bf16*> columns = cpu::ReadPanel(matrix.shape, panel, read_rows);
+      const absl::StatusOr<const std::byte*> columns = cpu::ReadPanel(matrix.shape, panel, read_rows);
       if (columns.ok()) target_.pack(*columns, matrix.shape, cpu::PanelOf(matrix, panel));
       return columns.status();
     });

@@ -18,7 +18,7 @@ namespace shoal::cpu::HWY_NAMESPACE {
 // Highway's x86 vectors have 64-bit lanes to GCC. It would carry each sum round the loop in both
 // types, and run out of registers.
 using Sums = int32_t __attribute__((vector_size(sizeof(Vector))));
-using ShortSums = int16_t __attribute__((vector_size(sizeof(Vector))));
+using ShortSums = uint16_t __attribute__((vector_size(sizeof(Vector))));
 
 template <typename Tag, typename Native>
 HWY_INLINE hn::Vec<Tag> FromNative(Tag /*tag*/, Native sums) {
@@ -44,6 +44,13 @@ HWY_INLINE auto SplatWord(const T* values) {
   uint32_t word;
   std::memcpy(&word, values, sizeof(word));
   return hn::BitCast(hn::Repartition<T, Floats>(), hn::Set(kWords, word));
+}
+
+// Where vector `v` of a pass starts in its strip.
+template <int kVectors>
+constexpr int ColumnInStrip(int first_column, int v) {
+  return kVectors * kLanes < kStripWidth ? first_column % kStripWidth + v * kLanes
+                                         : v * kLanes % kStripWidth;
 }
 
 // Each of these adds one quad of each row times that of each vector of columns.
@@ -144,10 +151,7 @@ HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Group>, Group>& tile, int 
   constexpr int kPairs = kGroupQuads / 2;
   const size_t groups = GroupCount(tile.inputs);
   const size_t first_group = first_column / kStripWidth * groups;
-  const auto column_of = [&](int v) {
-    return kVectors * kLanes < kStripWidth ? first_column % kStripWidth + v * kLanes
-                                           : v * kLanes % kStripWidth;
-  };
+  const auto column_of = [&](int v) { return ColumnInStrip<kVectors>(first_column, v); };
   // Each pass fetches the strips that it reads here, two lines of each at a time.
   const size_t fetch_stride =
       tile.upcoming != nullptr ? CeilDiv<size_t>(sizeof(Group) / kPairs, tile.sharers) : 0;
@@ -200,20 +204,13 @@ HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Group>, Group>& tile, int 
 
 // The tile's sums must be a panel's width apart.
 template <int kRows, typename Group>
+  requires kIsQuantized<Group>
 HWY_NOINLINE void MultiplyRows(const TileOf<InputsOf<Group>, Group>& tile) {
   constexpr int kVectors = VectorsFor(kRows);
   const TileOf<InputsOf<Group>, Group> own = tile;  // No store can change a copy.
   for (int column = 0; column < kPanelWidth; column += kVectors * kLanes) {
     MultiplyColumns<kRows, kVectors>(own, column);
   }
-}
-
-template <typename Group>
-HWY_INLINE void Multiply(const TileOf<InputsOf<Group>, Group>& tile) {
-  static constexpr void (*kByRows[kTileRows])(const TileOf<InputsOf<Group>, Group>&) = {
-      MultiplyRows<1>, MultiplyRows<2>, MultiplyRows<3>,
-      MultiplyRows<4>, MultiplyRows<5>, MultiplyRows<6>};
-  kByRows[tile.row_count - 1](tile);
 }
 
 }  // namespace shoal::cpu::HWY_NAMESPACE

@@ -9,7 +9,9 @@
 #include <chrono>
 #include <vector>
 
+#include "kernels/cpu/fp8_tile-inl.h"
 #include "kernels/cpu/integer_tile-inl.h"
+#include "kernels/cpu/nibble_tile-inl.h"
 #include "kernels/cpu/thread_pool.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -23,19 +25,24 @@ struct Block {
   const std::byte* weights;
   int first;
   int rows;
+  const float* bias = nullptr;  // If set, one for each row of the matrix.
 };
 
-HWY_INLINE void AddBlocks(const std::byte* weights, int first, int rows, std::vector<Block>& to) {
-  const int parts = CeilDiv(rows, kBlockRows);
+// Adds `whole`, in parts that are small enough.
+HWY_INLINE void AddBlocks(const Block& whole, std::vector<Block>& to) {
+  const int parts = CeilDiv(whole.rows, kBlockRows);
   for (int part = 0; part < parts; ++part) {
-    const int start = PartStart(rows, parts, part);
-    to.push_back({weights, first + start, PartStart(rows, parts, part + 1) - start});
+    const int start = PartStart(whole.rows, parts, part);
+    to.push_back({whole.weights, whole.first + start,
+                  PartStart(whole.rows, parts, part + 1) - start, whole.bias});
   }
 }
 
-HWY_INLINE std::vector<Block> DenseBlocks(const Matrix& matrix, DeviceCount count) {
+HWY_INLINE std::vector<Block> DenseBlocks(const Matrix& matrix, DeviceCount count,
+                                          DeviceSpan<float> bias = {}) {
   std::vector<Block> blocks;
-  AddBlocks(matrix.packed.address(), 0, *count.address(), blocks);
+  AddBlocks({matrix.packed.address(), 0, *count.address(), bias.empty() ? nullptr : bias.address()},
+            blocks);
   return blocks;
 }
 
@@ -76,6 +83,20 @@ Inputs<InputGroup> Quantize(const Inputs<Bf16>& in, const std::vector<Block>& bl
     }
   });
   return {out.bytes(), in.rows};
+}
+
+// To some rows' sums for the `outputs` of a panel. `bias` starts at the first of them.
+inline void AddBias(const float* bias, const MatrixShape& shape, int rows, int outputs,
+                    float* sums) {
+  for (int column = 0; column < kPanelWidth; column += OutputsPerPanel(shape)) {
+    ForEachVector(outputs, [&](int i, int lanes) HWY_ATTR {
+      const Vector added = Read(bias + (column > 0 ? shape.outputs : 0) + i, lanes);
+      for (int r = 0; r < rows; ++r) {
+        float* const sum = sums + r * kPanelWidth + column + i;
+        Write(hn::Add(Read(sum), added), sum);
+      }
+    });
+  }
 }
 
 // Takes the sums of some rows of a panel: (first row, rows, first output, outputs, sums).
@@ -121,8 +142,24 @@ void MultiplyPanels(const std::vector<Block>& blocks, const MatrixShape& shape, 
         tile.sums = sums[shape.inputs > kSlabInputs ? start : 0];
         tile.upcoming = upcoming != nullptr ? upcoming + strip_bytes * t / tiles : nullptr;
         Multiply(tile);
-        if (last) emit(block.first + start, tile.row_count, first_output, outputs, tile.sums);
+        if (!last) continue;
+        if (block.bias != nullptr) {
+          AddBias(block.bias + first_output, shape, tile.row_count, outputs, tile.sums);
+        }
+        emit(block.first + start, tile.row_count, first_output, outputs, tile.sums);
       }
+    }
+  });
+}
+
+inline void MultiplyInFormat(const std::vector<Block>& blocks, const MatrixShape& shape,
+                             ThreadPool& pool, const Inputs<Bf16>& in, Emit emit) {
+  WithWeights(shape.format, [&]<typename Weights>(Weights* /*kind*/) HWY_ATTR {
+    if constexpr (std::is_same_v<Weights, Bf16> || std::is_same_v<Weights, Fp8Group>) {
+      MultiplyPanels<Weights>(blocks, shape, pool, in, emit);
+    } else {
+      MultiplyPanels<Weights>(blocks, shape, pool,
+                              Quantize<InputsOf<Weights>>(in, blocks, shape.inputs, pool), emit);
     }
   });
 }
@@ -132,52 +169,59 @@ void MultiplyPanels(const std::vector<Block>& blocks, const MatrixShape& shape, 
 template <typename EmitRow>
 void MultiplyBlocks(const std::vector<Block>& blocks, const MatrixShape& shape, ThreadPool& pool,
                     const Inputs<Bf16>& in, EmitRow emit_row) {
-  const auto emit = [&](int first_row, int rows, int first, int outputs, const float* sums)
-                        HWY_ATTR {
-                          for (int r = 0; r < rows; ++r)
-                            emit_row(first_row + r, first, outputs, sums + r * kPanelWidth);
-                        };
-  WithWeights(shape.format, [&]<typename Weights>(Weights* /*kind*/) HWY_ATTR {
-    if constexpr (std::is_same_v<Weights, Bf16>) {
-      MultiplyPanels<Weights>(blocks, shape, pool, in, emit);
-    } else {
-      MultiplyPanels<Weights>(blocks, shape, pool,
-                              Quantize<InputsOf<Weights>>(in, blocks, shape.inputs, pool), emit);
-    }
-  });
+  MultiplyInFormat(blocks, shape, pool, in,
+                   [&](int first_row, int rows, int first, int outputs, const float* sums) HWY_ATTR {
+                     for (int r = 0; r < rows; ++r)
+                       emit_row(first_row + r, first, outputs, sums + r * kPanelWidth);
+                   });
 }
 
 inline void MultiplyGated(const std::vector<Block>& blocks, const MatrixShape& shape,
-                          ThreadPool& pool, const Inputs<Bf16>& in, const DeviceRows<Bf16>& out) {
+                          const Activation& activation, ThreadPool& pool, const Inputs<Bf16>& in,
+                          const DeviceRows<Bf16>& out) {
   MultiplyBlocks(
       blocks, shape, pool, in, [&](int row, int first, int outputs, const float* sums) HWY_ATTR {
+        const Vector limit = Splat(activation.limit);
         ForEachVector(outputs, [&](int i, int lanes) HWY_ATTR {
-          const Vector gate = Read(sums + i);
-          const Vector up = Read(sums + kPanelWidth / 2 + i);
-          const Vector decay = ExpOfNegative(hn::Neg(hn::Abs(gate)));
-          const Vector sigmoid =
-              hn::Div(hn::IfNegativeThenElse(gate, decay, Splat(1)), hn::Add(decay, Splat(1)));
-          Write(hn::Mul(hn::Mul(gate, sigmoid), up), out.row(row) + first + i, lanes);
+          const Vector gate = hn::Min(limit, Read(sums + i));
+          const Vector up = hn::Max(hn::Neg(limit), hn::Min(limit, Read(sums + kPanelWidth / 2 + i)));
+          const Vector sigmoid = Sigmoid(hn::Mul(gate, Splat(activation.sharpness)));
+          Write(hn::Mul(hn::Mul(gate, sigmoid), hn::Add(up, Splat(activation.up_offset))),
+                out.row(row) + first + i, lanes);
         });
       });
 }
 
 inline void Run(const MatMul& op, ThreadPool& pool) {
-  MultiplyBlocks(DenseBlocks(op.weights, op.count), op.weights.shape, pool, {op.in.bytes()},
-                 [&](int row, int first, int outputs, const float* sums) HWY_ATTR {
+  MultiplyBlocks(DenseBlocks(op.weights, op.count, op.bias), op.weights.shape, pool,
+                 {op.in.bytes()}, [&](int row, int first, int outputs, const float* sums) HWY_ATTR {
                    float* out = op.out.row(row) + first;
                    ForEachVector(outputs, [&](int i, int lanes) HWY_ATTR {
-                     Vector sum = Read(sums + i);
-                     if (!op.bias.empty())
-                       sum = hn::Add(sum, Read(op.bias.address() + first + i, lanes));
                      const Vector before = op.accumulate ? Read(out + i, lanes) : Splat(0);
-                     Write(hn::MulAdd(sum, Splat(op.scale), before), out + i, lanes);
+                     Write(hn::MulAdd(Read(sums + i), Splat(op.scale), before), out + i, lanes);
                    });
                  });
 }
 
+// Each head's part of a token is a row of its own.
+inline void Run(const HeadMatMul& op, ThreadPool& pool) {
+  const int count = *op.count.address();
+  const DeviceRows<Bf16> in{op.in.values, op.in.width / op.heads};
+  const DeviceRows<Bf16> out{op.out.values, op.out.width / op.heads};
+  std::vector<Block> blocks;
+  std::vector<int32_t> rows;
+  for (int head = 0; head < op.heads; ++head) {
+    AddBlocks({PanelOf(op.weights, head * PanelCount(op.weights.shape)), head * count, count},
+              blocks);
+    for (int token = 0; token < count; ++token) rows.push_back(token * op.heads + head);
+  }
+  MultiplyBlocks(blocks, op.weights.shape, pool, {in.bytes(), rows.data()},
+                 [&](int row, int first, int outputs, const float* sums)
+                     HWY_ATTR { Round(sums, outputs, out.row(rows[row]) + first); });
+}
+
 inline void Run(const GatedMatMul& op, ThreadPool& pool) {
-  MultiplyGated(DenseBlocks(op.gate_up, op.count), op.gate_up.shape, pool, {op.in.bytes()}, op.out);
+  MultiplyGated(DenseBlocks(op.gate_up, op.count), op.gate_up.shape, {}, pool, {op.in.bytes()}, op.out);
 }
 
 inline void Run(const RunExperts& op, ThreadPool& pool) {
@@ -188,18 +232,21 @@ inline void Run(const RunExperts& op, ThreadPool& pool) {
   for (size_t slot = 0; slot < buffers.groups.size(); ++slot) {
     const ExpertGroup& group = buffers.groups.address()[slot];
     if ((group.serves_peers != 0) != op.serving_peers) continue;
-    AddBlocks(slots.blobs.address() + slot * slots.blob_bytes, group.first, group.rows, blocks);
+    const std::byte* const blob = slots.blobs.address() + slot * slots.blob_bytes;
+    const auto* bias = reinterpret_cast<const float*>(blob + slots.bias_offset);
+    AddBlocks({blob, group.first, group.rows, slots.biased ? bias : nullptr}, blocks);
   }
-  MultiplyGated(blocks, slots.gate_up(), pool,
+  MultiplyGated(blocks, slots.gate_up(), slots.activation, pool,
                 {buffers.inbox, buffers.grouped_inbox_rows.address()}, buffers.grouped_activations);
 
-  for (Block& block : blocks) block.weights += slots.down_offset;
+  for (Block& block : blocks) {
+    block.weights += slots.down_offset;
+    if (slots.biased) block.bias += slots.gate_up().rows();
+  }
   MultiplyBlocks(blocks, slots.down(), pool, {buffers.grouped_activations.bytes()},
                  [&](int row, int first, int outputs, const float* sums) HWY_ATTR {
-                   Bf16* out =
-                       buffers.results.row(buffers.grouped_result_rows.address()[row]) + first;
-                   ForEachVector(outputs, [&](int i, int lanes)
-                                              HWY_ATTR { Write(Read(sums + i), out + i, lanes); });
+                   Round(sums, outputs,
+                         buffers.results.row(buffers.grouped_result_rows.address()[row]) + first);
                  });
   *op.nanoseconds.address() +=
       std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "absl/status/statusor.h"
 #include "kernels/arithmetic.h"
@@ -68,6 +69,41 @@ struct Int4Group {
   uint32_t nibbles[kGroupQuads / 2][kStripWidth];  // The low ones are an even quad's.
 };
 
+// The coded formats have groups of the same size, and keep their codes as they come.
+struct Fp8Group {
+  float scales[kStripWidth];
+  uint8_t codes[kGroupInputs / 2][kStripWidth][2];
+};
+
+template <WeightFormat kFormat>
+struct NibbleGroup {
+  static constexpr int kPartInputs = CodedRowLayout(kFormat, 0).inputs_per_scale;
+  static constexpr int kParts = kGroupInputs / kPartInputs;
+  static constexpr int kPartWords = kPartInputs / 8;
+  // A scale is kept as a float's exponent alone, or in BF16.
+  using Scale = std::conditional_t<kFormat == WeightFormat::kMxfp4, uint8_t, Bf16>;
+
+  Scale scales[kParts][kStripWidth];
+  uint32_t nibbles[kParts][kPartWords][kStripWidth];
+};
+using Mxfp4Group = NibbleGroup<WeightFormat::kMxfp4>;
+using ScaledInt4Group = NibbleGroup<WeightFormat::kScaledInt4>;
+
+template <typename Weights>
+inline constexpr bool kIsQuantized =
+    std::is_same_v<Weights, Int8Group> || std::is_same_v<Weights, Int4Group>;
+
+// Calls body(null pointer to what the format's panels are made of).
+template <typename Body>
+constexpr void WithWeights(WeightFormat format, Body body) {
+  if (format == WeightFormat::kBf16) body(static_cast<Bf16*>(nullptr));
+  if (format == WeightFormat::kInt8) body(static_cast<Int8Group*>(nullptr));
+  if (format == WeightFormat::kInt4) body(static_cast<Int4Group*>(nullptr));
+  if (format == WeightFormat::kFp8) body(static_cast<Fp8Group*>(nullptr));
+  if (format == WeightFormat::kMxfp4) body(static_cast<Mxfp4Group*>(nullptr));
+  if (format == WeightFormat::kScaledInt4) body(static_cast<ScaledInt4Group*>(nullptr));
+}
+
 constexpr size_t GroupCount(size_t inputs) { return CeilDiv<size_t>(inputs, kGroupInputs); }
 
 constexpr size_t GroupIndex(size_t input, size_t column, size_t inputs) {
@@ -79,8 +115,9 @@ constexpr size_t GroupIndex(size_t input, size_t column, size_t inputs) {
 
 constexpr size_t StripBytes(WeightFormat format, size_t inputs) {
   if (format == WeightFormat::kBf16) return inputs * kStripWidth * sizeof(Bf16);
-  return GroupCount(inputs) *
-         (format == WeightFormat::kInt8 ? sizeof(Int8Group) : sizeof(Int4Group));
+  size_t group_bytes = 0;
+  WithWeights(format, [&](const auto* kind) { group_bytes = sizeof(*kind); });
+  return GroupCount(inputs) * group_bytes;
 }
 
 constexpr size_t PanelBytes(WeightFormat format, size_t inputs) {
@@ -91,20 +128,28 @@ inline std::byte* PanelOf(const Matrix& matrix, size_t panel) {
   return matrix.packed.address() + panel * PanelBytes(matrix.shape.format, matrix.shape.inputs);
 }
 
-// Returns the weights of a panel's columns, one after another, until this thread's next call.
-absl::StatusOr<const Bf16*> ReadPanel(const MatrixShape& shape, int panel,
-                                      const RowReader& read_rows);
+// Returns the source rows of a panel's columns, one after another, until this thread's next call.
+absl::StatusOr<const std::byte*> ReadPanel(const MatrixShape& shape, int panel,
+                                           const RowReader& read_rows);
 
-void PackBf16Panel(const Bf16* columns, size_t inputs, Bf16* packed);
+// These pack them for the formats that need no arithmetic.
+void PackColumns(const std::byte* columns, const MatrixShape& shape, Bf16* panel);
+void PackColumns(const std::byte* columns, const MatrixShape& shape, Fp8Group* panel);
+void PackColumns(const std::byte* columns, const MatrixShape& shape, Mxfp4Group* panel);
+void PackColumns(const std::byte* columns, const MatrixShape& shape, ScaledInt4Group* panel);
 
-// In a page, each head has a panel of keys, whose columns are tokens, and then panels of values,
-// whose inputs are tokens.
+// In a page, each head has a panel of keys, whose columns are tokens. Unless the keys are latents,
+// panels of values follow, whose inputs are tokens.
 constexpr int ValuePanels(const AttentionShape& shape) {
-  return CeilDiv(shape.head_size, kPanelWidth);
+  return CeilDiv(shape.value_size(), kPanelWidth);
+}
+
+constexpr size_t ValuesSize(const AttentionShape& shape) {
+  return ValuePanels(shape) * PanelSize(kPageTokens);
 }
 
 constexpr size_t CachedHeadSize(const AttentionShape& shape) {
-  return PanelSize(shape.head_size) + ValuePanels(shape) * PanelSize(kPageTokens);
+  return PanelSize(shape.head_size) + (shape.latent_size > 0 ? 0 : ValuesSize(shape));
 }
 
 struct CachedHead {

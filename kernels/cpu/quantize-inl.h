@@ -20,12 +20,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
 
-using Words = hn::Vec<hn::RebindToUnsigned<Floats>>;
-inline constexpr hn::RebindToUnsigned<Floats> kWords;
-inline constexpr hn::RebindToSigned<Floats> kInts;
-inline constexpr hn::Repartition<uint8_t, Floats> kBytes;
-inline constexpr hn::Repartition<int16_t, Floats> kShorts;
-
 // Whether an instruction multiplies quads of bytes. Without one, bytes go as pairs of shorts, and
 // nibbles, whose sums fit in shorts, are multiplied before they are made into bytes.
 inline constexpr bool kMultipliesQuads = HWY_TARGET <= HWY_AVX3_DL || HWY_TARGET == HWY_NEON_BF16;
@@ -43,14 +37,6 @@ struct InputsOf {
   int32_t zero_sum;  // Cancels what kByteZero adds to a product.
   int32_t part_sums[kAsNibbles<Group> ? 4 : 1];
 };
-
-// Calls body(null pointer to what the format's panels are made of).
-template <typename Body>
-HWY_INLINE void WithWeights(WeightFormat format, Body body) {
-  if (format == WeightFormat::kBf16) body(static_cast<Bf16*>(nullptr));
-  if (format == WeightFormat::kInt8) body(static_cast<Int8Group*>(nullptr));
-  if (format == WeightFormat::kInt4) body(static_cast<Int4Group*>(nullptr));
-}
 
 // One row or column of a group.
 class GroupValues {
@@ -296,12 +282,13 @@ void QuantizePanel(const Bf16* columns, int inputs, Group* panel) {
   }
 }
 
-inline void PackPanel(const Bf16* columns, const MatrixShape& shape, std::byte* panel) {
+inline void PackPanel(const std::byte* columns, const MatrixShape& shape, std::byte* panel) {
   WithWeights(shape.format, [&]<typename Weights>(Weights* /*kind*/) HWY_ATTR {
-    if constexpr (std::is_same_v<Weights, Bf16>) {
-      PackBf16Panel(columns, shape.inputs, reinterpret_cast<Bf16*>(panel));
+    if constexpr (kIsQuantized<Weights>) {
+      QuantizePanel(reinterpret_cast<const Bf16*>(columns), shape.inputs,
+                    reinterpret_cast<Weights*>(panel));
     } else {
-      QuantizePanel(columns, shape.inputs, reinterpret_cast<Weights*>(panel));
+      PackColumns(columns, shape, reinterpret_cast<Weights*>(panel));
     }
   });
 }

@@ -26,7 +26,7 @@ inline void Run(const Embed& op, ThreadPool& pool) {
         for (int i = 0; i < size; ++i) {
           op.out.row(row)[i] = ToFloat(panel[PanelIndex(i, column, size)]) * op.scale;
         }
-      } else {
+      } else if constexpr (kIsQuantized<Weights>) {
         DequantizeColumn(panel, column, size, op.scale, op.out.row(row));
       }
     });
@@ -36,7 +36,7 @@ inline void Run(const Embed& op, ThreadPool& pool) {
 inline void Run(const RmsNorm& op, ThreadPool& pool) {
   pool.ForEachRow(*op.count.address(), [&](int row) HWY_ATTR {
     Normalize(op.in.row(op.select.empty() ? row : op.select.address()[row]), op.weight.address(),
-              op.in.width, op.epsilon, op.out.row(row));
+              op.out.width, op.epsilon, op.out.row(row));
   });
 }
 
@@ -53,18 +53,13 @@ inline void Run(const RotaryTable& op, ThreadPool& pool) {
   });
 }
 
-inline void Run(const Route& op, ThreadPool& pool) {
-  const int top_k = op.experts.width;
+inline void Run(const GateRows& op, ThreadPool& pool) {
   pool.ForEachRow(*op.count.address(), [&](int row) HWY_ATTR {
-    float* scores = op.logits.row(row);
-    int32_t* experts = op.experts.row(row);
-    SelectLargest(scores, op.logits.width, top_k, experts);
-    float total = Exponentiate(scores, op.logits.width, scores[experts[0]], 1, scores);
-    if (op.renormalize) {
-      total = 0;
-      for (int k = 0; k < top_k; ++k) total += scores[experts[k]];
-    }
-    for (int k = 0; k < top_k; ++k) op.weights.row(row)[k] = scores[experts[k]] / total;
+    const Vector gate = Sigmoid(Splat(op.gates.address()[row]));
+    Bf16* values = op.values.row(row);
+    ForEachVector(op.values.width, [&](int i, int lanes) HWY_ATTR {
+      Write(hn::Mul(Read(values + i, lanes), gate), values + i, lanes);
+    });
   });
 }
 

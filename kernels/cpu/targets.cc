@@ -10,7 +10,9 @@
 #include "hwy/foreach_target.h"
 
 #include "kernels/cpu/attention-inl.h"
+#include "kernels/cpu/cache-inl.h"
 #include "kernels/cpu/matmul-inl.h"
+#include "kernels/cpu/route-inl.h"
 #include "kernels/cpu/rows-inl.h"
 #include "kernels/cpu/sample-inl.h"
 

@@ -52,11 +52,48 @@ using TileInput = Bf16;
 using TileInput = float;
 #endif
 
+// Adds inputs k and k + 1 of each row times their weights. A target takes those of a vector of
+// columns from pairs(v), in BF16, or else from singles(v, 0 or 1).
+template <int kRows, int kVectors, typename Pairs, typename Singles>
+HWY_INLINE HWY_FLATTEN void AddPair(const TileInput* const* rows, size_t k,
+                                    Vector (&sums)[kRows][kVectors], [[maybe_unused]] Pairs pairs,
+                                    [[maybe_unused]] Singles singles) {
+#if HWY_NATIVE_DOT_BF16
+  const hn::Repartition<hwy::bfloat16_t, Floats> halves;
+  hn::Vec<decltype(halves)> columns[kVectors];
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) columns[v] = hn::BitCast(halves, pairs(v));
+#pragma GCC unroll 8
+  for (int r = 0; r < kRows; ++r) {
+    uint32_t pair;
+    std::memcpy(&pair, rows[r] + k, sizeof(pair));
+    const auto input = hn::BitCast(halves, hn::Set(kWords, pair));
+    Vector unused = Splat(0);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = hn::ReorderWidenMulAccumulate(kFloats, columns[v], input, sums[r][v], unused);
+    }
+  }
+#else
+#pragma GCC unroll 2
+  for (int odd = 0; odd < 2; ++odd) {
+    Vector columns[kVectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) columns[v] = singles(v, odd);
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      const Vector input = Splat(rows[r][k + odd]);
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(columns[v], input, sums[r][v]);
+    }
+  }
+#endif
+}
+
 // Computes kRows by kVectors * kLanes sums, all held in registers.
 template <int kRows, int kVectors>
 HWY_INLINE void MultiplyColumns(const Tile& tile, const TileInput* const* rows, int first_column) {
   constexpr int kStrips = CeilDiv(kVectors * kLanes, kStripWidth);
-  const hn::RebindToUnsigned<Floats> pairs;
 
   Vector sums[kRows][kVectors];
   float* const out = tile.sums + first_column;
@@ -84,42 +121,9 @@ HWY_INLINE void MultiplyColumns(const Tile& tile, const TileInput* const* rows, 
     for (int strip = 0; strip < kStrips; ++strip) {
       __builtin_prefetch(fetch + strip * strip_pairs * sizeof(uint32_t), 0, 2);
     }
-#if HWY_NATIVE_DOT_BF16
-    const hn::Repartition<hwy::bfloat16_t, Floats> halves;
-    hn::Vec<decltype(halves)> columns[kVectors];
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      columns[v] = hn::BitCast(halves, hn::LoadU(pairs, weights + column_at(v * kLanes)));
-    }
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
-      uint32_t pair;
-      std::memcpy(&pair, rows[r] + k, sizeof(pair));
-      const auto input = hn::BitCast(halves, hn::Set(pairs, pair));
-      Vector unused = Splat(0);
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = hn::ReorderWidenMulAccumulate(kFloats, columns[v], input, sums[r][v], unused);
-      }
-    }
-#else
-#pragma GCC unroll 2
-    for (int odd = 0; odd < 2; ++odd) {
-      Vector columns[kVectors];
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) {
-        const auto both = hn::LoadU(pairs, weights + column_at(v * kLanes));
-        columns[v] = hn::BitCast(kFloats, odd != 0 ? hn::And(both, hn::Set(pairs, 0xffff0000))
-                                                   : hn::ShiftLeft<16>(both));
-      }
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-        const Vector input = Splat(rows[r][k + odd]);
-#pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(columns[v], input, sums[r][v]);
-      }
-    }
-#endif
+    const auto pairs = [&](int v)
+                           HWY_ATTR { return hn::LoadU(kWords, weights + column_at(v * kLanes)); };
+    AddPair(rows, k, sums, pairs, [&](int v, int odd) HWY_ATTR { return HalfOf(pairs(v), odd); });
   }
 
 #pragma GCC unroll 8
@@ -129,8 +133,8 @@ HWY_INLINE void MultiplyColumns(const Tile& tile, const TileInput* const* rows, 
   }
 }
 
-template <int kRows>
-HWY_NOINLINE void MultiplyRows(const Tile& tile) {
+template <int kRows, typename Weights>
+HWY_NOINLINE void MultiplyRows(const TileOf<Bf16, Weights>& tile) {
   constexpr int kVectors = VectorsFor(kRows);
   const TileInput* rows[kRows];
 #if HWY_NATIVE_DOT_BF16
@@ -149,11 +153,12 @@ HWY_NOINLINE void MultiplyRows(const Tile& tile) {
   }
 }
 
-HWY_INLINE void Multiply(const Tile& tile) {
-  static constexpr void (*kByRows[kTileRows])(const Tile&) = {MultiplyRows<1>, MultiplyRows<2>,
-                                                              MultiplyRows<3>, MultiplyRows<4>,
-                                                              MultiplyRows<5>, MultiplyRows<6>};
-  kByRows[tile.row_count - 1](tile);
+template <int kMostRows = kTileRows, typename Inputs, typename Weights>
+HWY_INLINE void Multiply(const TileOf<Inputs, Weights>& tile) {
+  if constexpr (kMostRows > 1) {
+    if (tile.row_count < kMostRows) return Multiply<kMostRows - 1>(tile);
+  }
+  MultiplyRows<kMostRows>(tile);
 }
 
 // Where part `index` starts when `size` things are split into `parts` nearly equal parts. Even

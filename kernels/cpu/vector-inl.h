@@ -23,6 +23,11 @@ using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 inline constexpr Floats kFloats;
 inline constexpr hn::Rebind<hwy::bfloat16_t, Floats> kBf16s;
+using Words = hn::Vec<hn::RebindToUnsigned<Floats>>;
+inline constexpr hn::RebindToUnsigned<Floats> kWords;
+inline constexpr hn::RebindToSigned<Floats> kInts;
+inline constexpr hn::Repartition<uint8_t, Floats> kBytes;
+inline constexpr hn::Repartition<int16_t, Floats> kShorts;
 inline constexpr int kLanes = hn::MaxLanes(kFloats);
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kLargest = 1e38F;  // Finite even when rounded to BF16.
@@ -52,12 +57,23 @@ HWY_INLINE void Write(Vector vector, Bf16* to, int lanes = kLanes) {
   hn::StoreN(rounded, kBf16s, values, lanes);
 }
 
+// The first or the second of the two BF16 numbers in each word.
+HWY_INLINE Vector HalfOf(Words pairs, int odd) {
+  return hn::BitCast(
+      kFloats, odd != 0 ? hn::And(pairs, hn::Set(kWords, 0xffff0000)) : hn::ShiftLeft<16>(pairs));
+}
+
 // Calls body(index, lanes) across `size` elements.
 template <typename Body>
 HWY_INLINE HWY_FLATTEN void ForEachVector(int size, Body body) {
   int index = 0;
   for (; index + kLanes <= size; index += kLanes) body(index, kLanes);
   if (index < size) body(index, size - index);
+}
+
+HWY_INLINE void Round(const float* values, int size, Bf16* out) {
+  ForEachVector(size,
+                [&](int i, int lanes) HWY_ATTR { Write(Read(values + i, lanes), out + i, lanes); });
 }
 
 HWY_INLINE Vector KeepLanes(Vector vector, int lanes, float otherwise) {
@@ -72,6 +88,11 @@ HWY_INLINE Vector Bounded(Vector vector, float bound) {
 
 // For arguments up to zero. The same bits on every host, which libm does not promise.
 HWY_INLINE Vector ExpOfNegative(Vector vector) { return hn::FastExpMinusOrZero(kFloats, vector); }
+
+HWY_INLINE Vector Sigmoid(Vector vector) {
+  const Vector decay = ExpOfNegative(hn::Neg(hn::Abs(vector)));
+  return hn::Div(hn::IfNegativeThenElse(vector, decay, Splat(1)), hn::Add(decay, Splat(1)));
+}
 
 HWY_INLINE float Largest(const float* values, int size) {
   Vector largest = Splat(-kInfinity);

@@ -63,6 +63,19 @@ inline bool SameBits(const Floats& a, const Floats& b) {
   return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size() * sizeof(float)) == 0;
 }
 
+// Uniform within `bound`, and exact in BF16.
+inline Floats RandomFloats(Dice& dice, size_t size, float bound = 1) {
+  Floats values(size);
+  for (float& value : values) value = ToFloat(ToBf16(dice.Between(-9999, 9999) * bound / 9999));
+  return values;
+}
+
+inline std::vector<Bf16> InBf16(const Floats& values) {
+  std::vector<Bf16> halves(values.size());
+  std::ranges::transform(values, halves.begin(), ToBf16);
+  return halves;
+}
+
 template <typename T>
 void Append(std::vector<T>& to, const std::vector<T>& more) {
   to.insert(to.end(), more.begin(), more.end());
@@ -87,12 +100,7 @@ class KernelTest : public testing::TestWithParam<std::string> {
     for (const DeviceBytes canary : canaries_) ASSERT_TRUE(Get(canary) == canary_);
   }
 
-  // Uniform within `bound`, and exact in BF16.
-  Floats Random(size_t size, float bound = 1) {
-    Floats values(size);
-    for (float& value : values) value = ToFloat(ToBf16(dice.Between(-9999, 9999) * bound / 9999));
-    return values;
-  }
+  Floats Random(size_t size, float bound = 1) { return RandomFloats(dice, size, bound); }
 
   template <typename T>
   DeviceSpan<T> Put(const std::vector<T>& values) {
@@ -120,23 +128,25 @@ class KernelTest : public testing::TestWithParam<std::string> {
   }
 
   DeviceRows<Bf16> PutBf16(const Floats& values, int width) {
-    std::vector<Bf16> halves(values.size());
-    std::ranges::transform(values, halves.begin(), ToBf16);
-    return {Put(halves), width};
+    return {Put(InBf16(values)), width};
   }
 
-  void Load(const Matrix& matrix, const Floats& weights) {
-    CHECK_OK(backend->Load(matrix, [&](int first_row, absl::Span<Bf16> out) {
-      const size_t first = static_cast<size_t>(first_row) * matrix.shape.inputs;
-      CHECK_LE(first + out.size(), weights.size());
-      std::transform(&weights[first], &weights[first] + out.size(), out.begin(), ToBf16);
+  // `rows` holds Bf16, or the bytes of coded rows.
+  template <typename T>
+  void Load(const Matrix& matrix, const std::vector<T>& rows) {
+    CHECK_OK(backend->Load(matrix, [&](int first_row, absl::Span<std::byte> out) {
+      const size_t first = first_row * SourceRowBytes(matrix.shape);
+      CHECK_LE(first + out.size(), rows.size() * sizeof(T));
+      std::memcpy(out.data(), &rows[first / sizeof(T)], out.size());
       return absl::OkStatus();
     }));
   }
+  void Load(const Matrix& matrix, const Floats& weights) { Load(matrix, InBf16(weights)); }
 
-  Matrix PutMatrix(const MatrixShape& shape, const Floats& weights) {
+  template <typename T>
+  Matrix PutMatrix(const MatrixShape& shape, const std::vector<T>& rows) {
     const Matrix matrix{shape, Blank<std::byte>(backend->PackedBytes(shape)).values};
-    Load(matrix, weights);
+    Load(matrix, rows);
     return matrix;
   }
 

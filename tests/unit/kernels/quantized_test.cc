@@ -1,4 +1,4 @@
-// Products on integer weights, which only CPUs have.
+// Products on integer weights, which each back end rounds in its own way.
 #include <tuple>
 
 #include "tests/unit/kernels/kernel_test.h"
@@ -49,7 +49,7 @@ class QuantizedTest : public KernelTest {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Targets, QuantizedTest, testing::ValuesIn(CpuTargets()), TargetName);
+INSTANTIATE_TEST_SUITE_P(Targets, QuantizedTest, EveryTarget(), TargetName);
 
 TEST_P(QuantizedTest, ProductsAreCloseAndNoBatchChangesABit) {
   for (const auto& [format, error] : kPrecisions) {
