@@ -12,6 +12,7 @@ using Command = std::function<absl::Status()>;
 
 // Each declares its flags on `app`, which is its own subcommand.
 Command DefineServe(CLI::App& app);
+Command DefinePlan(CLI::App& app);
 Command DefineWorker(CLI::App& app);
 Command DefineScale(CLI::App& app);
 Command DefineStatus(CLI::App& app);

@@ -73,13 +73,14 @@ int Main(int argc, char** argv) {
     commands[subcommand] = define(*subcommand);
   };
   add("serve", DefineServe, "Serve a model");
+  add("plan", DefinePlan, "Show the memory that a model takes, and the fewest workers that fit");
   add("worker", DefineWorker, "Add a worker to a server; SIGTERM makes it leave");
   add("scale", DefineScale, "Change the number of workers");
   add("status", DefineStatus, "Show the workers");
   add("eplb", DefineEplb, "Study the balancing of experts on a load trace");
   add("chat", DefineChat, "Talk to a server");
   add("bench", DefineBench, "Load any OpenAI-compatible server, and measure it");
-  for (const char* name : {"serve", "worker"}) AddLogFormat(*app.get_subcommand(name));
+  for (const char* name : {"serve", "plan", "worker"}) AddLogFormat(*app.get_subcommand(name));
   try {
     app.parse(Arguments(argc, argv));
   } catch (const CLI::Success& request) {

@@ -1,10 +1,10 @@
 #include "server/coordinator/budget.h"
 
 #include <algorithm>
-#include <string>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
+#include "server/coordinator/amount.h"
 
 namespace shoal {
 namespace {
@@ -12,12 +12,6 @@ namespace {
 constexpr int kSharePerSpareSlot = 16;
 // A cache fills whatever it is given, and memory that nobody has set aside is also other programs'.
 constexpr int kSharePerIdlePage = 4;
-
-std::string Amount(size_t bytes) {
-  const auto mebibytes = static_cast<double>(bytes) / (1 << 20);
-  return mebibytes < 1024 ? absl::StrFormat("%.1f MiB", mebibytes)
-                          : absl::StrFormat("%.2f GiB", mebibytes / 1024);
-}
 
 }  // namespace
 

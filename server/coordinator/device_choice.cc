@@ -1,6 +1,7 @@
 #include "server/coordinator/device_choice.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -20,6 +21,21 @@ struct DeviceDefaults {
 constexpr DeviceDefaults kCpuDefaults{512, 8};
 constexpr DeviceDefaults kGpuDefaults{2048, 128};
 
+// Every GPU target lays a model out alike.
+constexpr char kAssumedGpuTarget[] = "CUDA_SM90";
+constexpr size_t kAssumedGpuMemory = 80'000'000'000;
+
+size_t LeastMemory(const std::vector<Accelerator>& gpus) {
+  return std::ranges::min(gpus, {}, &Accelerator::memory_bytes).memory_bytes;
+}
+
+void ShareOutGpuMemory(CoordinatorOptions& options, size_t gpu_memory, int workers) {
+  if (options.worker_memory > 0) return;
+  const double usable = options.gpu_memory_utilization * static_cast<double>(gpu_memory);
+  // A size of 0 would mean the host's memory.
+  options.worker_memory = std::max<size_t>(static_cast<size_t>(usable) / workers, 1);
+}
+
 absl::Status ShareOutGpus(CoordinatorOptions& options) {
   const int workers = options.group.local_workers + options.group.standby;
   if (workers == 0) return absl::OkStatus();
@@ -28,12 +44,7 @@ absl::Status ShareOutGpus(CoordinatorOptions& options) {
     ABSL_RETURN_IF_ERROR(cuda::FindNccl());
   }
   options.local_gpus = static_cast<int>(gpus.size());
-  const size_t least = std::ranges::min(gpus, {}, &Accelerator::memory_bytes).memory_bytes;
-  if (options.worker_memory == 0) {
-    options.worker_memory =
-        static_cast<size_t>(options.gpu_memory_utilization * static_cast<double>(least)) /
-        CeilDiv(workers, options.local_gpus);
-  }
+  ShareOutGpuMemory(options, LeastMemory(gpus), CeilDiv(workers, options.local_gpus));
   return absl::OkStatus();
 }
 
@@ -82,6 +93,27 @@ absl::Status ChooseDevice(CoordinatorOptions& options) {
   options.group.touch = defaults.touch;
   if (gpu) return ShareOutGpus(options);
   ShareOutNumaNodes(options);
+  return absl::OkStatus();
+}
+
+absl::Status AssumeDevice(CoordinatorOptions& options, size_t gpu_memory) {
+  if (gpu_memory > 0 && options.device == Device::kCpu) {
+    return absl::InvalidArgumentError("--gpu-memory is for GPUs, and the device is the CPU");
+  }
+  if (gpu_memory > 0) options.device = Device::kCuda;
+  if (options.device == Device::kCuda && options.kernel_target.empty()) {
+    options.kernel_target = kAssumedGpuTarget;
+  }
+  options.group.local_workers = 0;
+  const int standby = std::exchange(options.group.standby, 0);
+  ABSL_RETURN_IF_ERROR(ChooseDevice(options));
+  options.group.standby = standby;
+  if (!NeedsAccelerator(options.kernel_target)) return absl::OkStatus();
+  if (gpu_memory == 0) {
+    const absl::StatusOr<std::vector<Accelerator>> gpus = FindAccelerators();
+    gpu_memory = gpus.ok() ? LeastMemory(*gpus) : kAssumedGpuMemory;
+  }
+  ShareOutGpuMemory(options, gpu_memory, /*workers=*/1);
   return absl::OkStatus();
 }
 

@@ -17,9 +17,21 @@ constexpr size_t kMaxReadBytes = size_t{32} << 20;
 }  // namespace
 
 absl::StatusOr<ServedCheckpoint> ServedCheckpoint::Open(const CoordinatorOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(ServedCheckpoint checkpoint,
+                        Describe(options, options.checkpoint / "config.json"));
+  if (!options.dummy_weights) {
+    ABSL_ASSIGN_OR_RETURN(checkpoint.weights_,
+                          OpenCheckpointWeights(options.checkpoint, checkpoint.model_->weights()));
+  }
+  checkpoint.recipe_.set_checkpoint_identity(checkpoint.weights_->identity());
+  return checkpoint;
+}
+
+absl::StatusOr<ServedCheckpoint> ServedCheckpoint::Describe(const CoordinatorOptions& options,
+    const std::filesystem::path& config_file) {
   ServedCheckpoint checkpoint;
   wire::Recipe& recipe = checkpoint.recipe_;
-  ABSL_ASSIGN_OR_RETURN(const File config, File::Open(options.checkpoint / "config.json"));
+  ABSL_ASSIGN_OR_RETURN(const File config, File::Open(config_file));
   ABSL_ASSIGN_OR_RETURN(*recipe.mutable_config(), config.ReadText(0, config.size()));
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, DescribeModel(recipe.config()));
   recipe.set_dummy_weights(options.dummy_weights);
@@ -37,13 +49,7 @@ absl::StatusOr<ServedCheckpoint> ServedCheckpoint::Open(const CoordinatorOptions
 
   ABSL_ASSIGN_OR_RETURN(checkpoint.backend_, CreateMeasure(recipe.kernel_target()));
   ABSL_ASSIGN_OR_RETURN(checkpoint.model_, CreateModel(recipe, *checkpoint.backend_));
-  const WeightTable& table = checkpoint.model_->weights();
-  if (options.dummy_weights) {
-    checkpoint.weights_ = CreateDummyWeights(table);
-  } else {
-    ABSL_ASSIGN_OR_RETURN(checkpoint.weights_, OpenCheckpointWeights(options.checkpoint, table));
-  }
-  recipe.set_checkpoint_identity(checkpoint.weights_->identity());
+  checkpoint.weights_ = CreateDummyWeights(checkpoint.model_->weights());
   return checkpoint;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -14,6 +15,9 @@ namespace shoal {
 class ServedCheckpoint {
  public:
   static absl::StatusOr<ServedCheckpoint> Open(const CoordinatorOptions& options);
+  // From a config.json alone, with dummy weights.
+  static absl::StatusOr<ServedCheckpoint> Describe(const CoordinatorOptions& options,
+ const std::filesystem::path& config_file);
 
   const wire::Recipe& recipe() const { return recipe_; }
   const Model& model() const { return *model_; }

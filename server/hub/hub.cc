@@ -70,6 +70,8 @@ class HubCheckpoint {
     fs::path snapshot = cache_.Snapshot(listing->commit);
     ABSL_RETURN_IF_ERROR(GatherNeededFiles(
         snapshot, files_, [&](const std::string& path) { return Download(*listing, path); }));
+    // A newer config.json alone must not displace a commit that can be served.
+    if (files_ == CheckpointFiles::kConfigOnly && cache_.MainCommit()) return snapshot;
     // Last, so that an update which breaks off leaves the commit before it in use.
     ABSL_RETURN_IF_ERROR(cache_.SetMainCommit(listing->commit));
     return snapshot;

@@ -7,7 +7,7 @@
 
 namespace shoal {
 
-enum class CheckpointFiles { kAll, kWithoutWeights };
+enum class CheckpointFiles { kAll, kWithoutWeights, kConfigOnly };
 
 // Returns the folder that holds `model`, which is a folder itself or a Hugging Face name. A name is
 // downloaded into the standard cache, with progress on standard error.

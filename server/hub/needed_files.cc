@@ -44,6 +44,7 @@ absl::StatusOr<std::set<std::string>> ReadShardNames(const std::filesystem::path
 absl::Status GatherNeededFiles(const std::filesystem::path& snapshot, CheckpointFiles files,
                                FileProvider provide) {
   ABSL_RETURN_IF_ERROR(Require("config.json", provide));
+  if (files == CheckpointFiles::kConfigOnly) return absl::OkStatus();
   ABSL_RETURN_IF_ERROR(Require("tokenizer.json", provide));
   for (const char* optional :
        {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",

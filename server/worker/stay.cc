@@ -6,6 +6,7 @@
 #include "comm/device_transport.h"
 #include "comm/ucx_link.h"
 #include "server/worker/numa.h"
+#include "server/worker/memory_split.h"
 
 namespace shoal {
 
@@ -20,9 +21,7 @@ Stay::Stay(const wire::Welcome& welcome, DeviceState& device, const WeightSource
       stepper_(device, all2all_, report_, std::move(fail)),
       mesh_(*link_factory_, device, MeshHooks()) {
   const auto resized = [this](size_t bytes, bool settled) {
-    const ExpertStore& store = device_.model().experts();
-    const size_t with_spares = std::min(bytes + welcome_.spare_slots() * store.blob_bytes(),
-                                        store.grid().size() * store.blob_bytes());
+    const size_t with_spares = WithSpareSlots(bytes, welcome_.spare_slots(), device_.model().experts());
     OnStepThread([=, this] {
       expert_bytes_ = settled ? with_spares : std::max(expert_bytes_, bytes);
       LimitKv();
@@ -141,14 +140,9 @@ void Stay::ApplyShare(const wire::Share& share) {
   LimitKv();
 }
 
-// Experts and KV draw on one budget, in which the longest request always fits. The share is lower
-// than that only while other workers of this host have the memory.
 void Stay::LimitKv() {
-  const Footprint footprint = device_.model().footprint();
-  const size_t budget = welcome_.memory_bytes();
-  const size_t left = budget - std::min(budget, footprint.fixed + expert_bytes_);
-  const auto pages = static_cast<int>(std::min<size_t>(
-      std::max<size_t>(left / footprint.page, welcome_.least_kv_pages()), share_.most_kv_pages()));
+  const int pages = KvPagesBeside(expert_bytes_, device_.model().footprint(), welcome_.memory_bytes(),
+                                  welcome_.least_kv_pages(), share_.most_kv_pages());
   stepper_.engine().scheduler().LimitPages(pages, share_.most_idle_kv_pages());
 }
 
