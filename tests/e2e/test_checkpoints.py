@@ -9,21 +9,23 @@ from contextlib import contextmanager
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
+from harness.cases import CASES
 from harness.checkpoints import (
-    FAMILIES,
-    YARN,
+    WEIGHTS,
     build_model,
     edit_json,
+    edit_tensors,
     random_tokens,
     save_checkpoint,
 )
 from harness.completions import score
+from harness.families import FAMILIES, YARN
 from harness.server import Server, refusal
+from harness.weight_formats import compressed_tensors_config
 
 TOKENS = random_tokens(100)
-WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 NORM = "model.layers.1.input_layernorm.weight"
 EXPERT = "model.layers.2.mlp.experts.10.down_proj.weight"  # The last that a loader reaches.
@@ -32,13 +34,6 @@ EXPERT = "model.layers.2.mlp.experts.10.down_proj.weight"  # The last that a loa
 def scored(folder):
     with Server(folder, "-dp", 2) as server:
         return score(server, TOKENS)
-
-
-@contextmanager
-def edit_tensors(folder):
-    tensors = {name: tensor.clone() for name, tensor in load_file(folder / WEIGHTS).items()}
-    yield tensors
-    save_file(tensors, folder / WEIGHTS)
 
 
 @contextmanager
@@ -94,9 +89,11 @@ def test_sharded(sharded, expected):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_fused_experts_and_defaults_left_out(family, tmp_path):
     model = build_model(family)
-    published = save_checkpoint(model, tmp_path / "published")
+    published = tmp_path / "published"
+    CASES[family].publish(model, published)
     fused = save_checkpoint(model, tmp_path / "fused", save_original_format=False)
-    assert load_file(fused / WEIGHTS).keys() != load_file(published / WEIGHTS).keys()
+    same_names = load_file(fused / WEIGHTS).keys() == load_file(published / WEIGHTS).keys()
+    assert same_names == (family == "gpt_oss")  # Its experts are published fused.
     defaults = transformers.AutoConfig.for_model(family).to_dict()
     with edit_json(fused / "config.json") as config:
         for key, value in defaults.items():
@@ -238,6 +235,30 @@ def test_unusable_config(changes, named, folder):
     with edit_json(folder / "config.json") as config:
         config |= changes
     assert named in refusal(folder, "-dp", 2)
+
+
+def packed(layout="pack-quantized", **changes):
+    weights = {"type": "int", "num_bits": 4, "strategy": "group", "group_size": 16}
+    return compressed_tensors_config(layout, weights | changes, ["lm_head"])
+
+
+OTHER_FORMATS = {
+    "awq": {"quant_method": "awq", "bits": 4, "group_size": 128, "version": "gemm"},
+    "gptq": {"quant_method": "gptq", "bits": 4, "group_size": 128, "desc_act": False},
+    "bitsandbytes": {"quant_method": "bitsandbytes", "load_in_4bit": True},
+    "modelopt": {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+    "symmetric": packed(group_size=32, symmetric=False),
+    "actorder": packed(group_size=32, actorder="group"),
+    "int-quantized": packed("int-quantized", num_bits=8, strategy="channel", group_size=None),
+    "nvfp4-pack-quantized": packed("nvfp4-pack-quantized", type="float", strategy="tensor_group"),
+}
+
+
+@pytest.mark.parametrize("named", OTHER_FORMATS)
+def test_other_weight_formats_are_refused_by_name(named, folder):
+    with edit_json(folder / "config.json") as config:
+        config["quantization_config"] = OTHER_FORMATS[named]
+    assert named in refusal(folder).replace(str(folder), "")
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])

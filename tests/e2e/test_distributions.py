@@ -4,8 +4,9 @@ import pytest
 import torch
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from harness.checkpoints import VOCAB_SIZE, build_model, save_checkpoint
+from harness.checkpoints import build_model, save_checkpoint
 from harness.completions import complete, generate
+from harness.families import VOCAB_SIZE
 from harness.server import Server
 
 PROMPT = [500, 600]

@@ -2,8 +2,10 @@
 
 import pytest
 
-from harness.checkpoints import FAMILIES, YARN, build_model, random_tokens, save_checkpoint
+from harness.cases import CASES
+from harness.checkpoints import build_model, random_tokens, save_checkpoint
 from harness.completions import score
+from harness.families import YARN
 from harness.parity import Reference, swap_busy_experts
 from harness.server import Server
 
@@ -43,19 +45,21 @@ def assert_parity(model, folder, tokens):
     assert Reference(model, tokens).excess(logprobs) <= 1
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_architecture(family, tmp_path):
-    assert_parity(build_model(family), tmp_path, TOKENS)
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_architecture_and_format(case, tmp_path):
+    reference = case.reference(case.build(), tmp_path, TOKENS)
+    assert reference.excess(score_on_two_workers(tmp_path, TOKENS)) <= 1
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_swapped_experts_fail(family, tmp_path):
-    swapped = build_model(family)
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_swapped_experts_fail(case, tmp_path):
+    swapped = case.build()
     swap_busy_experts(swapped, TOKENS, layer=1)
-    logprobs = score_on_two_workers(save_checkpoint(swapped, tmp_path), TOKENS)
+    own = case.reference(swapped, tmp_path / "swapped", TOKENS)
+    logprobs = score_on_two_workers(tmp_path / "swapped", TOKENS)
 
-    assert Reference(build_model(family), TOKENS).excess(logprobs) > 1
-    assert Reference(swapped, TOKENS).excess(logprobs) <= 1
+    assert case.reference(case.build(), tmp_path / "intact", TOKENS).excess(logprobs) > 1
+    assert own.excess(logprobs) <= 1
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import pytest
 
-from harness.checkpoints import FAMILIES, build_model, random_tokens, save_checkpoint
+from harness.checkpoints import build_model, random_tokens, save_checkpoint
 from harness.completions import generate, open_stream, score
+from harness.families import FAMILIES
 from harness.server import Server, wait_until
 
 # On both sides of the likely sizes of tiles, pages and attention blocks.

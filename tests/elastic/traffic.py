@@ -46,8 +46,8 @@ def stream(server, body):
                 )
 
 
-def reference_outputs(server):
-    return [list(stream(server, request_of(index))) for index in range(STREAMS)]
+def reference_outputs(server, streams=STREAMS):
+    return [list(stream(server, request_of(index))) for index in range(streams)]
 
 
 class Traffic:
@@ -59,12 +59,13 @@ class Traffic:
     def __init__(self, server, expected):
         self._server = server
         self._expected = expected
-        self._tokens = [0] * STREAMS
+        self._tokens = [0] * len(expected)
         self._stop = threading.Event()
 
     def __enter__(self):
-        self._pool = ThreadPoolExecutor(STREAMS + 1)
-        self._jobs = [self._pool.submit(self._repeat, index) for index in range(STREAMS)]
+        streams = len(self._expected)
+        self._pool = ThreadPoolExecutor(streams + 1)
+        self._jobs = [self._pool.submit(self._repeat, index) for index in range(streams)]
         self._jobs.append(self._pool.submit(self._watch_health))
         try:
             self.flow()

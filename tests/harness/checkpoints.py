@@ -1,6 +1,5 @@
 """Small random checkpoints, written by transformers as it writes real ones."""
 
-import copy
 import json
 import shutil
 from contextlib import contextmanager
@@ -9,63 +8,23 @@ from string import ascii_lowercase
 
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-VOCAB_SIZE = 941  # A prime, and a little more than the tokenizer's, as in real checkpoints.
+from harness.families import VOCAB_SIZE, settings_of
+
+WEIGHTS = "model.safetensors"
 EMBEDDING_SCALE = 0.5
 MATRIX_SCALE = 0.07
 
-# No count is a power of two, so that every tile and every split over workers has a remainder.
-SHARED_CONFIG = {
-    "vocab_size": VOCAB_SIZE,
-    "hidden_size": 192,
-    "intermediate_size": 112,
-    "num_hidden_layers": 3,
-    "num_attention_heads": 6,
-    "num_key_value_heads": 3,
-    "max_position_embeddings": 4096,
-    "bos_token_id": 0,
-    "eos_token_id": 0,
-    "pad_token_id": None,
-}
-FAMILIES = {
-    "granitemoe": {
-        "num_local_experts": 7,
-        "num_experts_per_tok": 3,
-        "tie_word_embeddings": True,
-        "embedding_multiplier": 1.5,
-        "attention_multiplier": 0.25,
-        "residual_multiplier": 0.7,
-        "logits_scaling": 0.6,
-    },
-    "qwen3_moe": {
-        "num_experts": 11,
-        "num_experts_per_tok": 3,
-        "moe_intermediate_size": 80,
-        "head_dim": 48,
-        "num_key_value_heads": 2,
-        "norm_topk_prob": True,
-    },
-    "mixtral": {"num_local_experts": 5, "num_experts_per_tok": 2},
-    "olmoe": {"num_experts": 13, "num_experts_per_tok": 5, "clip_qkv": 1.5},
-}
 
-YARN = {
-    "rope_type": "yarn",
-    "rope_theta": 50000.0,
-    "factor": 16.0,
-    "original_max_position_embeddings": 256,
-}
-
-
-def build_model(family, **overrides):
-    """A bfloat16 model whose logprobs depend visibly on every weight."""
-    settings = copy.deepcopy(SHARED_CONFIG | FAMILIES[family] | overrides)  # It gets edited.
-    config = transformers.AutoConfig.for_model(family, **settings)
+def build_model(family, draw=torch.randn, **overrides):
+    """A bfloat16 model whose logprobs depend visibly on every weight. `draw` gives the noise."""
+    config = transformers.AutoConfig.for_model(family, **settings_of(family, **overrides))
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     generator = torch.Generator().manual_seed(0)
     for name, weight in model.named_parameters():
-        noise = torch.randn(weight.shape, generator=generator)
+        noise = draw(weight.shape, generator=generator)
         if "embed_tokens" in name:
             values = EMBEDDING_SCALE * noise
         elif name == "model.norm.weight" and config.tie_word_embeddings:
@@ -75,9 +34,15 @@ def build_model(family, **overrides):
             values = 1 + 0.2 * noise
         elif name.endswith("bias"):
             values = 0.3 * noise
+        elif name.endswith("sinks"):
+            values = 3 + noise  # Enough to count beside hundreds of keys.
         else:
             values = MATRIX_SCALE * noise
-        weight.data.copy_(values)
+        weight.data.copy_(values.bfloat16())  # Some routers are float32 in memory only.
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            # With an offset as in real checkpoints, which bfloat16 would be too coarse for.
+            buffer.copy_(5 + 0.1 * draw(buffer.shape, generator=generator))
     return model.eval()
 
 
@@ -113,6 +78,14 @@ def edit_json(path):
     contents = json.loads(path.read_text())
     yield contents
     path.write_text(json.dumps(contents, indent=2))
+
+
+@contextmanager
+def edit_tensors(folder):
+    """Yields the tensors of a checkpoint in one file, and writes them back."""
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / WEIGHTS).items()}
+    yield tensors
+    save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
 
 
 def _small_tokenizer():

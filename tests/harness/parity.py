@@ -12,13 +12,19 @@ def load_model(folder):
 
 
 class Reference:
-    """The logprobs that transformers gives to `tokens`. It widens `model` to float32."""
+    """The logprobs that transformers gives to `tokens`. It widens `model` to float32.
 
-    def __init__(self, model, tokens):
+    `dequantized` holds, by name, the weights of which `model` has only the nearest bfloat16.
+    """
+
+    def __init__(self, model, tokens, dequantized=None):
         # In this order, since narrowing a model would also round its rope frequencies.
         assert model.dtype == torch.bfloat16
         narrow = _score(model, tokens)
-        self.exact = _score(model.float(), tokens)
+        model.float()
+        for name, weight in (dequantized or {}).items():
+            model.get_parameter(name).data.copy_(weight)
+        self.exact = _score(model, tokens)
         allowed = (narrow - self.exact).abs()
         self.limits = {
             "percentile_80": PERCENTILE_LIMIT * allowed.quantile(0.8).item(),
