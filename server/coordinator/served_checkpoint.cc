@@ -27,8 +27,8 @@ absl::StatusOr<ServedCheckpoint> ServedCheckpoint::Open(const CoordinatorOptions
   return checkpoint;
 }
 
-absl::StatusOr<ServedCheckpoint> ServedCheckpoint::Describe(const CoordinatorOptions& options,
-    const std::filesystem::path& config_file) {
+absl::StatusOr<ServedCheckpoint> ServedCheckpoint::Describe(
+    const CoordinatorOptions& options, const std::filesystem::path& config_file) {
   ServedCheckpoint checkpoint;
   wire::Recipe& recipe = checkpoint.recipe_;
   ABSL_ASSIGN_OR_RETURN(const File config, File::Open(config_file));

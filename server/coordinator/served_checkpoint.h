@@ -17,7 +17,7 @@ class ServedCheckpoint {
   static absl::StatusOr<ServedCheckpoint> Open(const CoordinatorOptions& options);
   // From a config.json alone, with dummy weights.
   static absl::StatusOr<ServedCheckpoint> Describe(const CoordinatorOptions& options,
- const std::filesystem::path& config_file);
+                                                   const std::filesystem::path& config_file);
 
   const wire::Recipe& recipe() const { return recipe_; }
   const Model& model() const { return *model_; }

@@ -5,8 +5,8 @@
 
 #include "comm/device_transport.h"
 #include "comm/ucx_link.h"
-#include "server/worker/numa.h"
 #include "server/worker/memory_split.h"
+#include "server/worker/numa.h"
 
 namespace shoal {
 
@@ -21,7 +21,8 @@ Stay::Stay(const wire::Welcome& welcome, DeviceState& device, const WeightSource
       stepper_(device, all2all_, report_, std::move(fail)),
       mesh_(*link_factory_, device, MeshHooks()) {
   const auto resized = [this](size_t bytes, bool settled) {
-    const size_t with_spares = WithSpareSlots(bytes, welcome_.spare_slots(), device_.model().experts());
+    const size_t with_spares =
+        WithSpareSlots(bytes, welcome_.spare_slots(), device_.model().experts());
     OnStepThread([=, this] {
       expert_bytes_ = settled ? with_spares : std::max(expert_bytes_, bytes);
       LimitKv();
@@ -141,8 +142,9 @@ void Stay::ApplyShare(const wire::Share& share) {
 }
 
 void Stay::LimitKv() {
-  const int pages = KvPagesBeside(expert_bytes_, device_.model().footprint(), welcome_.memory_bytes(),
-                                  welcome_.least_kv_pages(), share_.most_kv_pages());
+  const int pages =
+      KvPagesBeside(expert_bytes_, device_.model().footprint(), welcome_.memory_bytes(),
+                    welcome_.least_kv_pages(), share_.most_kv_pages());
   stepper_.engine().scheduler().LimitPages(pages, share_.most_idle_kv_pages());
 }
 

@@ -47,7 +47,9 @@ class Case:
         config = self.config(architectures=[type(model).__name__])
         if self.family == "gpt_oss":
             config["layer_types"] = model.config.layer_types
-        weights = {name: p.data.to(torch.float32, copy=True) for name, p in model.named_parameters()}
+        weights = {
+            name: p.data.to(torch.float32, copy=True) for name, p in model.named_parameters()
+        }
         with edit_tensors(folder) as tensors:
             for name in tensors:
                 if name.endswith("mlp.gate.weight"):

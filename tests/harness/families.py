@@ -58,7 +58,8 @@ FAMILIES = {
     },
     "mixtral": {"num_local_experts": 5, "num_experts_per_tok": 2},
     "olmoe": {"num_experts": 13, "num_experts_per_tok": 5, "clip_qkv": 1.5},
-    "deepseek_v2": DEEPSEEK | {
+    "deepseek_v2": DEEPSEEK
+    | {
         "q_lora_rank": None,
         "n_routed_experts": 11,
         "n_shared_experts": 2,
@@ -70,7 +71,8 @@ FAMILIES = {
         "routed_scaling_factor": 1.0,
         "rope_scaling": DEEPSEEK_YARN,
     },
-    "deepseek_v3": DEEPSEEK | {
+    "deepseek_v3": DEEPSEEK
+    | {
         "q_lora_rank": 160,
         "n_routed_experts": 15,
         "n_shared_experts": 1,
