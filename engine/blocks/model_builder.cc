@@ -90,7 +90,10 @@ absl::StatusOr<WeightTable> ModelBuilder::TakeTable() {
   if (spec.tied_embeddings) table.ignored.emplace_back("lm_head.weight");
   table.weights = std::move(dense_);
   std::ranges::move(of_experts_, std::back_inserter(table.weights));
-  for (const Weight& weight : table.weights) {
+  for (Weight& weight : table.weights) {
+    for (Spelling& spelling : weight.spellings) {
+      for (TensorPart& part : spelling) part.name.insert(0, spec.tensor_prefix);
+    }
     const auto* matrix = std::get_if<Matrix>(&weight.place);
     if (matrix == nullptr) continue;
     const WeightFormat format = matrix->shape.format;

@@ -15,6 +15,17 @@ struct Architecture {
   ModelSpec (*describe)(ModelConfig&);
 };
 
+// Kimi K2's text model beside a vision tower.
+ModelSpec DescribeKimiK25(ModelConfig& config) {
+  ModelConfig text = config.Object("text_config");
+  ModelSpec spec = DescribeDeepseekV3(text);
+  spec.tensor_prefix = "language_model.";
+  for (SkippedPart& part : spec.skipped) part.prefix = spec.tensor_prefix + part.prefix;
+  for (const char* prefix : {"vision_tower.", "mm_projector."})
+    spec.skipped.push_back({prefix, "vision tower"});
+  return spec;
+}
+
 constexpr Architecture kArchitectures[] = {
     {"deepseek_v2", DescribeDeepseekV2},
     {"deepseek_v3", DescribeDeepseekV3},
@@ -22,6 +33,7 @@ constexpr Architecture kArchitectures[] = {
     {"gpt_oss", DescribeGptOss},
     {"granitemoe", DescribeGraniteMoe},
     {"kimi_k2", DescribeDeepseekV3},
+    {"kimi_k25", DescribeKimiK25},
     {"mixtral", DescribeMixtral},
     {"olmoe", DescribeOlmoe},
     {"qwen2_moe", DescribeQwen2Moe},
@@ -41,7 +53,9 @@ absl::StatusOr<ModelSpec> DescribeModel(std::string_view config_json) {
                       [](std::string* out, const Architecture& a) { *out += a.model_type; })));
   }
   ModelSpec spec = architecture->describe(config);
-  spec.published_format = std::bind_front(&Coding::FormatOf, Coding(config));
+  ModelConfig owner = config.Has("quantization_config") ? config : config.Object("text_config");
+  spec.published_format = [coding = Coding(owner), prefix = spec.tensor_prefix](
+                              const std::string& tensor) { return coding.FormatOf(prefix + tensor); };
   if (std::ranges::none_of(spec.blocks, [](const BlockSpec& block) {
         return std::holds_alternative<MoeSpec>(block);
       })) {

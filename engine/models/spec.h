@@ -103,6 +103,7 @@ struct ModelSpec {
   Activation activation;
 
   std::vector<BlockSpec> blocks;
+  std::string tensor_prefix;  // Of every name in the blocks.
   std::vector<SkippedPart> skipped;
 
   // How the checkpoint has the matrix of a linear layer.
