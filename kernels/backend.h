@@ -12,13 +12,14 @@
 #include "absl/types/span.h"
 #include "kernels/expert_ops.h"
 #include "kernels/ops.h"
+#include "kernels/programs/programs.h"
 
 namespace shoal {
 
 using Op =
-    std::variant<Embed, RmsNorm, MatMul, GatedMatMul, HeadMatMul, GateRows, RotaryTable,
+    std::variant<Embed, RmsNorm, MatMul, GatedMatMul, HeadMatMul, RotaryTable,
                  RotateAndCache, RotateAndCacheLatents, Attend, Sample, Route, CountChoices,
-                 ChooseReplicas, PackDispatch, GroupByExpert, RunExperts, RouteAndRunAlone, Combine>;
+                 ChooseReplicas, PackDispatch, GroupByExpert, RunExperts, RouteAndRunAlone, Combine, DeltaRule, ChooseSummaries, AttendToList, SHOAL_ROW_PROGRAMS>;
 
 namespace cuda {
 class Queue;

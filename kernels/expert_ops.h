@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 
 #include "kernels/arithmetic.h"
 #include "kernels/ops.h"
@@ -88,12 +87,16 @@ constexpr Extent TokensOfRound(DeviceCount count, int round, const ExchangeBuffe
 
 // How a router's logits become choices and weights.
 struct RouteRule {
-  // Experts are weighed by the softmax and ranked by logit, or else weighed by their sigmoids and
-  // ranked by those plus a bias.
-  bool sigmoid = false;
+  // Experts are weighed by the softmax and ranked by logit, or else each has a weight by itself and
+  // is ranked by that plus a bias.
+  enum class Scoring { kSoftmax, kSigmoid, kRootOfSoftplus };
+
+  constexpr bool softmax() const { return scoring == Scoring::kSoftmax; }
+
+  Scoring scoring = Scoring::kSoftmax;
   bool renormalize = false;  // Whether the chosen weights are scaled to sum to 1.
   // The experts are in equal groups, and only those of the best groups can be chosen. A group ranks
-  // as its best expert does, or with sigmoids as the sum of its best two.
+  // as its best expert does, or with no softmax as the sum of its best two.
   int groups = 1;  // At most kMaxRouteGroups.
   int best_groups = 1;
 };
@@ -107,7 +110,14 @@ struct Route {
   RouteRule rule;
   DeviceRows<int32_t> experts;
   DeviceRows<float> weights;
-  DeviceSpan<float> bias;  // With sigmoids.
+  DeviceSpan<float> bias;  // May be empty, and is with the softmax.
+  // Unless empty, the experts for each token of the vocabulary, which only leaves the weights.
+  DeviceRows<float> table;
+  DeviceSpan<int32_t> tokens;
+
+  constexpr int Listed(int row, int k) const {
+    return static_cast<int>(table.row(tokens.address()[row])[k]);
+  }
 };
 
 // Counts this worker's tokens for each expert into its own row of `counts`, and clears the others.
@@ -176,14 +186,6 @@ struct GroupByExpert {
   DeviceSpan<int32_t> held;  // By expert.
   ExchangeBuffers buffers;
   DeviceSpan<int32_t> tally;  // By expert. Its rows are added.
-};
-
-// g * sigmoid(sharpness * g) * (u + up_offset), where g is the gate, cut off at the limit, and u is
-// the up projection, cut off on both sides.
-struct Activation {
-  float sharpness = 1;
-  float limit = std::numeric_limits<float>::infinity();
-  float up_offset = 0;
 };
 
 // Each expert of a layer has its own slot, backed only while the expert is held. The blob in it is

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include "kernels/bf16.h"
 #include "kernels/device_span.h"
@@ -43,12 +44,21 @@ struct MatMul {
   DeviceRows<float> out;
 };
 
-// out[t] = silu(gate in[t]) * (up in[t])
+// g * sigmoid(sharpness * g) * (u + up_offset), where g is the gate, cut off at the limit, and u is
+// the up projection, cut off on both sides.
+struct Activation {
+  float sharpness = 1;
+  float limit = std::numeric_limits<float>::infinity();
+  float up_offset = 0;
+};
+
+// out[t] = activation(gate in[t], up in[t])
 struct GatedMatMul {
   DeviceCount count;
   DeviceRows<Bf16> in;
   Matrix gate_up;
   DeviceRows<Bf16> out;
+  Activation activation;
 };
 
 // Splits the rows of `in` and `out` among the heads, and puts each head's matrix times its part of
@@ -59,13 +69,6 @@ struct HeadMatMul {
   DeviceRows<Bf16> in;
   Matrix weights;  // The shape of one, and the memory of all.
   DeviceRows<Bf16> out;
-};
-
-// values[t] *= sigmoid(gates[t])
-struct GateRows {
-  DeviceCount count;
-  DeviceSpan<float> gates;
-  DeviceRows<Bf16> values;
 };
 
 // out[t] = scale * (cos a, then sin a), where a = positions[t] * frequencies.
@@ -103,6 +106,9 @@ struct Chunk {
   int32_t rows;
   int32_t first_position;
   int32_t first_page;  // Where the sequence's pages start in the page table.
+  // The same for the pages of its state, if it has one: as the chunk finds it, and as it leaves it.
+  int32_t state_before;
+  int32_t state_after;
 };
 
 // Normalises and rotates queries and keys, and stores keys and values in the cache.
@@ -208,12 +214,12 @@ struct Embed {
   Matrix table;
   float scale = 1;
   DeviceRows<float> out;
-  DeviceSpan<SampleResult> drawn;  // A token of ~i stands for the one in drawn[i].
+  DeviceSpan<SampleResult> drawn;  // A token of ~i stands for the one in drawn[i], and becomes it.
 };
 
 constexpr int TokenOf(const Embed& op, int row) {
   const int token = op.tokens.address()[row];
-  return token >= 0 ? token : op.drawn.address()[~token].token;
+  return token >= 0 ? token : op.tokens.address()[row] = op.drawn.address()[~token].token;
 }
 
 }  // namespace shoal

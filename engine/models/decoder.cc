@@ -35,10 +35,10 @@ std::string_view ExpertCountKey(const ModelConfig& config) {
 }
 
 RouteRule ReadRouteRule(ModelConfig& config, const ModelSpec& spec, RouteRule rule) {
-  const std::string scoring = rule.sigmoid ? "sigmoid" : "softmax";
+  const std::string scoring = !rule.softmax() ? "sigmoid" : "softmax";
   if (config.Text("scoring_func", scoring) != scoring)
     config.Refuse(absl::StrCat("scoring_func must be ", scoring, " for this model_type"));
-  if (rule.sigmoid) {
+  if (!rule.softmax()) {
     rule.renormalize = config.Flag("norm_topk_prob", rule.renormalize);
   } else if (const std::string method = config.Text("topk_method", "greedy"); method == "greedy") {
     return rule;
@@ -112,7 +112,7 @@ BlockSpec Decoder::DenseOrShared(ModelConfig& config, int layer,
 
   MoeSpec moe = Moe(layer, /*renormalize=*/false);
   moe.rule = ReadRouteRule(config, spec, defaults.rule);
-  if (moe.rule.sigmoid) moe.ranking_bias = Name(layer, "mlp.gate.e_score_correction_bias");
+  if (!moe.rule.softmax()) moe.ranking_bias = Name(layer, "mlp.gate.e_score_correction_bias");
   moe.scale = static_cast<float>(config.Positive("routed_scaling_factor", defaults.scale));
   const int shared =
       config.Count("n_shared_experts", kMaxWidth / spec.expert_size, defaults.shared_experts);

@@ -12,6 +12,7 @@
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/cpu/vector-inl.h"
 #include "kernels/expert_ops.h"
+#include "kernels/programs/program.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
@@ -19,7 +20,7 @@ namespace shoal::cpu::HWY_NAMESPACE {
 // Puts the experts outside the best groups below all others.
 inline void KeepBestGroups(const RouteRule& rule, int experts, float* ranks) {
   const int size = experts / rule.groups;
-  const int counted = rule.sigmoid ? std::min(size, 2) : 1;
+  const int counted = rule.softmax() ? 1 : std::min(size, 2);
   float group_ranks[kMaxRouteGroups];
   for (int group = 0; group < rule.groups; ++group) {
     const float* members = ranks + group * size;
@@ -49,9 +50,11 @@ inline void Run(const Route& op, ThreadPool& pool) {
     float* scores = op.logits.row(row);
     thread_local std::vector<float> ranks;
     ranks.assign(scores, scores + size);
-    if (rule.sigmoid) {
+    if (!rule.softmax()) {
+      const bool sigmoid = rule.scoring == RouteRule::Scoring::kSigmoid;
+      for (int i = 0; !sigmoid && i < size; ++i) scores[i] = std::sqrt(Softplus(scores[i]));
       ForEachVector(size, [&](int i, int lanes) HWY_ATTR {
-        const Vector score = Sigmoid(Read(scores + i, lanes));
+        const Vector score = sigmoid ? Sigmoid(Read(scores + i, lanes)) : Read(scores + i, lanes);
         Write(score, scores + i, lanes);
         Write(op.bias.empty() ? score : hn::Add(score, Read(op.bias.address() + i, lanes)),
               &ranks[i], lanes);
@@ -61,7 +64,8 @@ inline void Run(const Route& op, ThreadPool& pool) {
     int32_t* experts = op.experts.row(row);
     SelectLargest(ranks.data(), size, top_k, experts);
 
-    float total = rule.sigmoid ? 1 : Exponentiate(scores, size, scores[experts[0]], 1, scores);
+    float total = rule.softmax() ? Exponentiate(scores, size, scores[experts[0]], 1, scores) : 1;
+    for (int k = 0; k < top_k && !op.table.values.empty(); ++k) experts[k] = op.Listed(row, k);
     if (rule.renormalize) {
       total = kLeastTotal;
       for (int k = 0; k < top_k; ++k) total += scores[experts[k]];

@@ -53,16 +53,6 @@ inline void Run(const RotaryTable& op, ThreadPool& pool) {
   });
 }
 
-inline void Run(const GateRows& op, ThreadPool& pool) {
-  pool.ForEachRow(*op.count.address(), [&](int row) HWY_ATTR {
-    const Vector gate = Sigmoid(Splat(op.gates.address()[row]));
-    Bf16* values = op.values.row(row);
-    ForEachVector(op.values.width, [&](int i, int lanes) HWY_ATTR {
-      Write(hn::Mul(Read(values + i, lanes), gate), values + i, lanes);
-    });
-  });
-}
-
 inline void Run(const Combine& op, ThreadPool& pool) {
   const ExchangeBuffers& buffers = op.buffers;
   const Extent tokens = TokensOfRound(op.count, op.round, buffers);

@@ -2,6 +2,8 @@
 
 #include <type_traits>
 
+#include "kernels/cpu/programs.h"
+
 // Left out are targets that these kernels gain nothing from, and those whose vectors have no size
 // at compile time, which tiles need.
 #define HWY_DISABLED_TARGETS (HWY_AVX10_2 | HWY_AVX3_SPR | HWY_SSE4 | HWY_SSSE3 | HWY_ALL_SVE)
@@ -11,10 +13,12 @@
 
 #include "kernels/cpu/attention-inl.h"
 #include "kernels/cpu/cache-inl.h"
+#include "kernels/cpu/delta_rule-inl.h"
 #include "kernels/cpu/matmul-inl.h"
 #include "kernels/cpu/route-inl.h"
 #include "kernels/cpu/rows-inl.h"
 #include "kernels/cpu/sample-inl.h"
+#include "kernels/cpu/sparse_attention-inl.h"
 
 namespace shoal::cpu::HWY_NAMESPACE {
 
@@ -30,8 +34,11 @@ absl::Status Run(const RouteAndRunAlone& op, ThreadPool& pool) {
 
 absl::Status RunOp(const Op& any_op, ThreadPool& pool) {
   return std::visit(
-      [&](const auto& op) {
-        if constexpr (std::is_void_v<decltype(Run(op, pool))>) {
+      [&]<typename Kind>(const Kind& op) {
+        if constexpr (RowProgram<Kind>) {
+          RunProgram(any_op, pool);
+          return absl::OkStatus();
+        } else if constexpr (std::is_void_v<decltype(Run(op, pool))>) {
           Run(op, pool);
           return absl::OkStatus();
         } else {

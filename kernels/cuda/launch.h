@@ -12,6 +12,7 @@
 #include "kernels/cuda/mailbox.h"
 #include "kernels/cuda/packing.h"
 #include "kernels/expert_ops.h"
+#include "kernels/programs/programs.h"
 
 namespace shoal::cuda {
 
@@ -134,12 +135,19 @@ struct AttendRows {
     return std::max(op.shape.query_heads / op.shape.kv_heads, 16);
   }
   constexpr int strand_rows() const { return std::min(most_split_rows(), int{kTeamRows}); }
+  constexpr Chunk ChunkAt(int index) const { return op.chunks.address()[index]; }
 
   Attend op;
   // For each task that is split, which are fewer than the blocks.
   int32_t* tickets;
   StrandRow* shared;
   int stages;
+};
+
+struct AttendListedRows : AttendRows {
+  constexpr Chunk ChunkAt(int index) const { return list.TokenChunk(index); }
+
+  AttendToList list;
 };
 
 constexpr int PageRunsBytes(int width) { return RunCount(width) * kPageTokens * kRunBytes; }
@@ -153,6 +161,23 @@ constexpr int AttentionStageBytes(const AttentionShape& shape) {
                    std::max(shape.head_size, RoundUp(shape.latent_size, TaskColumns(shape))))
              : PageRunsBytes(shape.head_size) + PageRunsBytes(TaskColumns(shape));
 }
+
+struct ChooseSummaryRows {
+  ChooseSummaries op;
+  int32_t* tickets;  // One of these, and a row of those, for each block.
+  float* scores;
+};
+
+inline constexpr int kDeltaColumns = kMaxDeltaHeadSize / 4;  // For each block.
+inline constexpr int kDeltaTokens = 16;                      // In shared memory at once.
+
+struct alignas(16) DeltaToken {
+  float query[kMaxDeltaHeadSize];
+  float key[kMaxDeltaHeadSize];
+  float values[kDeltaColumns];
+  float rate;
+  float decay;
+};
 
 struct SampleRows {
   Sample op;
@@ -206,11 +231,11 @@ struct CollectMessages {
   TiledProduct<Tile::kNarrow, Codec::codec>, TiledProduct<Tile::kFewTokens, Codec::codec>, \
       TiledProduct<Tile::kSquare, Codec::codec>, TiledProduct<Tile::kWide, Codec::codec>
 using Kernel =
-    std::variant<Embed, NormRows, GateRows, RotaryTable, RotateAndCache, RotateAndCacheLatents,
+    std::variant<Embed, NormRows, RotaryTable, RotateAndCache, RotateAndCacheLatents,
                  AttendRows, SampleRows, SHOAL_PRODUCTS(kPlain), SHOAL_PRODUCTS(kBytes),
                  SHOAL_PRODUCTS(kMxfp4), SHOAL_PRODUCTS(kNibbles), Route, CountChoices,
                  ChooseReplicas, NumberRecords, FillRecords, GroupRows, GroupChoices, Combine,
-                 CopyRanges, PostMessages, CollectMessages>;
+                 CopyRanges, PostMessages, CollectMessages, DeltaRule, ChooseSummaryRows, AttendListedRows, SHOAL_ROW_PROGRAMS>;
 #undef SHOAL_PRODUCTS
 
 // The most threads in a block of each.
@@ -219,8 +244,16 @@ inline constexpr int kThreadsOf = 256;
 template <typename K>
   requires requires { K::kShape; }
 inline constexpr int kThreadsOf<K> = K::kShape.threads();
+template <RowProgram K>
+inline constexpr int kThreadsOf<K> = K::kWide ? 512 : 256;
 template <>
 inline constexpr int kThreadsOf<AttendRows> = kTeamThreads;
+template <>
+inline constexpr int kThreadsOf<AttendListedRows> = kTeamThreads;
+template <>
+inline constexpr int kThreadsOf<ChooseSummaryRows> = kTeamThreads;
+template <>
+inline constexpr int kThreadsOf<DeltaRule> = kMaxDeltaHeadSize;
 template <>
 inline constexpr int kThreadsOf<SampleRows> = 1024;
 template <>

@@ -10,6 +10,7 @@ namespace {
 // What fits in L2 beside the weights that are still being read.
 int Knob(const char* n, int d) { auto* e = getenv(n); return e ? atoi(e) : d; }
 const int kPrefetchedBytes = Knob("PF", 24) << 20;
+constexpr size_t kTicketBytes = kMostSplitTasks * sizeof(int32_t);
 constexpr size_t kPanelsGap = kPanelsOffset - kCooperationBytes;
 
 size_t GroupingBytes(const GroupByExpert& op) {
@@ -53,7 +54,6 @@ void Launcher::Launch(const RotaryTable& op) {
 }
 void Launcher::Launch(const RotateAndCache& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
 void Launcher::Launch(const RotateAndCacheLatents& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
-void Launcher::Launch(const GateRows& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
 void Launcher::Launch(const Route& op) { queue_.Enqueue(LaunchOf(op, RowBlocks(), RoutingBytes(op))); }
 void Launcher::Launch(const Combine& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
 void Launcher::Launch(const CountChoices& op) { queue_.Enqueue(LaunchOf(op, 1)); }
@@ -66,8 +66,27 @@ void Launcher::Grow(DeviceBytes& scratch, size_t bytes) {
   if (!queue_.failed()) scratch = *larger;
 }
 
-void Launcher::Launch(const Attend& op) {
-  const AttentionShape& shape = op.shape;
+void Launcher::Launch(const DeltaRule& op) {
+  queue_.Enqueue(LaunchOf(op, 4 * gpu_.processors, kDeltaTokens * sizeof(DeltaToken)));
+}
+
+void Launcher::Launch(const ChooseSummaries& op) {
+  const int blocks = (tiling.dense == Crowd::kMany ? 2 : 1) * gpu_.processors;
+  Grow(choice_scratch_, kTicketBytes + sizeof(float) * 2 * gpu_.processors * op.most_summaries);
+  int32_t* const tickets = choice_scratch_.As<int32_t>().address();
+  queue_.Enqueue(
+      LaunchOf(ChooseSummaryRows{op, tickets, reinterpret_cast<float*>(tickets + kMostSplitTasks)},
+               blocks, kPanelsGap + 2 * PageRunsBytes(kMaxIndexSize)));
+}
+
+void Launcher::Launch(const Attend& op) { LaunchAttention(AttendRows{op}, op.chunks.size()); }
+void Launcher::Launch(const AttendToList& op) {
+  LaunchAttention(AttendListedRows{{op.AsAttend()}, op}, op.keys.positions.size());
+}
+
+template <typename Kernel>
+void Launcher::LaunchAttention(Kernel kernel, size_t most_chunks) {
+  const AttentionShape& shape = kernel.op.shape;
   const int queries = PageRunsBytes(shape.head_size);
   const int stage = AttentionStageBytes(shape);
   const auto stages_with = [&](int sharers) {
@@ -75,13 +94,12 @@ void Launcher::Launch(const Attend& op) {
   };
   // Two blocks to a multiprocessor: one multiplies while the other takes its softmax.
   const int sharers = stages_with(2) > 0 ? 2 : 1;
-  AttendRows kernel{.op = op, .stages = std::clamp(stages_with(sharers), 1, 4)};
+  kernel.stages = std::clamp(stages_with(sharers), 1, 4);
 
   const size_t tasks_of_chunk = shape.kv_heads * CeilDiv(kernel.most_split_rows(), kTeamRows) *
                                 CeilDiv(shape.value_size(), kAttentionColumns);
   const size_t split_tasks =
-      std::min<size_t>(sharers * gpu_.processors, op.chunks.size() * tasks_of_chunk);
-  constexpr size_t kTicketBytes = kMostSplitTasks * sizeof(int32_t);
+      std::min<size_t>(sharers * gpu_.processors, most_chunks * tasks_of_chunk);
   Grow(attention_scratch_,
        kTicketBytes + split_tasks * kStrands * kernel.strand_rows() * sizeof(StrandRow));
   kernel.tickets = attention_scratch_.As<int32_t>().address();
@@ -110,7 +128,8 @@ void Launcher::Launch(const GatedMatMul& op) {
                .weights = op.gate_up.packed.address(),
                .count = op.count.address(),
                .in = op.in.bytes(),
-               .rounded_out = op.out});
+               .rounded_out = op.out,
+               .activation = op.activation});
 }
 
 void Launcher::Launch(const HeadMatMul& op) {

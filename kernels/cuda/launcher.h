@@ -33,7 +33,6 @@ class Launcher {
   void Launch(const MatMul& op);
   void Launch(const GatedMatMul& op);
   void Launch(const HeadMatMul& op);
-  void Launch(const GateRows& op);
   void Launch(const RotaryTable& op);
   void Launch(const RotateAndCache& op);
   void Launch(const RotateAndCacheLatents& op);
@@ -47,7 +46,13 @@ class Launcher {
   void Launch(const RunExperts& op);
   void Launch(const RouteAndRunAlone& op);
   void Launch(const Combine& op);
+  void Launch(const DeltaRule& op);
+  void Launch(const ChooseSummaries& op);
+  void Launch(const AttendToList& op);
+  void Launch(const RowProgram auto& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
 
+  template <typename Kernel>
+  void LaunchAttention(Kernel kernel, size_t most_chunks);
   void LaunchDense(Product product);
   void LaunchExperts(const RunExperts& op, DeviceRows<std::byte> in, const int32_t* out_rows);
   void LaunchProduct(Product product, Tile tile);
@@ -60,6 +65,7 @@ class Launcher {
   const GpuFacts& gpu_;
   DeviceBytes sampling_scratch_;
   DeviceBytes attention_scratch_;
+  DeviceBytes choice_scratch_;
 };
 
 }  // namespace shoal::cuda

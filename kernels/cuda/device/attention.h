@@ -1,6 +1,8 @@
 // Shares a step's attention out among the blocks, each of which works out the same plan.
 #pragma once
 
+#include <concepts>
+
 #include "kernels/cuda/device/attention_tile.h"
 
 namespace shoal::cuda {
@@ -13,8 +15,10 @@ struct ChunkWork {
   int tasks = 0;  // Unless they are split.
   int pages = 0;  // For each of those, at most.
 
-  static SHOAL_DEVICE ChunkWork Of(const Attend& op, int index) {
-    const Chunk chunk = op.chunks.address()[index];
+  template <typename Kernel>
+  static SHOAL_DEVICE ChunkWork Of(const Kernel& kernel, int index) {
+    const Attend& op = kernel.op;
+    const Chunk chunk = kernel.ChunkAt(index);
     const int rows = chunk.rows * (op.shape.query_heads / op.shape.kv_heads);
     const int tiles = CeilDiv(rows, int{kTeamRows});
     const int keys = chunk.first_position + chunk.rows;
@@ -56,10 +60,11 @@ struct ChunkWork {
 };
 
 // A little over a block's share. So fewer tasks are split than there are blocks.
-SHOAL_DEVICE int FairPages(const Attend& op, int chunks) {
+template <typename Kernel>
+SHOAL_DEVICE int FairPages(const Kernel& kernel, int chunks) {
   uint64_t pages = 0;
   for (int index = ThreadIndex(); index < chunks; index += BlockThreads()) {
-    const ChunkWork work = ChunkWork::Of(op, index);
+    const ChunkWork work = ChunkWork::Of(kernel, index);
     pages += static_cast<uint64_t>(work.tasks) * work.pages;
   }
   return static_cast<int>(1.25F * static_cast<float>(BlockReduce(pages, Sum())) /
@@ -67,13 +72,14 @@ SHOAL_DEVICE int FairPages(const Attend& op, int chunks) {
          1;
 }
 
-SHOAL_DEVICE void Run(const AttendRows& kernel) {
+template <std::derived_from<AttendRows> Kernel>
+SHOAL_DEVICE void Run(const Kernel& kernel) {
   const Attend& op = kernel.op;
   AllowNextKernel();
   if (ThreadIndex() < kernel.stages)
-    InitBarrier(AttentionTile<1>::Filled(ThreadIndex()), kRangeArrivals);
+    InitBarrier(AttentionTile<Kernel, 1>::Filled(ThreadIndex()), std::is_same_v<Kernel, AttendRows> ? kRangeArrivals : kTeamThreads);
   const int chunks = *op.chunk_count.address();
-  const int fair_pages = FairPages(op, chunks);
+  const int fair_pages = FairPages(kernel, chunks);
 
   RingPlace ring;
   int lap = 0;
@@ -83,19 +89,19 @@ SHOAL_DEVICE void Run(const AttendRows& kernel) {
   };
   uint64_t listed = 0;  // Split tasks and all.
   ForEachTogether(chunks, [&](int index, bool live) {
-    const uint64_t own = live ? ChunkWork::Of(op, index).Count(kernel, fair_pages) : 0;
+    const uint64_t own = live ? ChunkWork::Of(kernel, index).Count(kernel, fair_pages) : 0;
     const uint64_t before = BlockScan(own, listed);
     SHOAL_ROLLED
     for (; own_task() < LowOf(listed); ++lap) {
       if (const int task = own_task() - LowOf(before); task >= 0 && task < LowOf(own)) {
-        *Shared<AttentionTask>() = ChunkWork::Of(op, index).TaskAt(task, kernel, fair_pages,
+        *Shared<AttentionTask>() = ChunkWork::Of(kernel, index).TaskAt(task, kernel, fair_pages,
                                                                    HighOf(before));
       }
       SyncBlock();
       if (TaskColumns(op.shape) == kRun) {
-        AttentionTile<1>(kernel, *Shared<AttentionTask>(), ring).Run();
+        AttentionTile<Kernel, 1>(kernel, *Shared<AttentionTask>(), ring).Run();
       } else {
-        AttentionTile<2>(kernel, *Shared<AttentionTask>(), ring).Run();
+        AttentionTile<Kernel, 2>(kernel, *Shared<AttentionTask>(), ring).Run();
       }
       SyncBlock();
     }

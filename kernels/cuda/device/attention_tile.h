@@ -39,10 +39,10 @@ struct SoftmaxScale {
 
 // A page or a strand that a row cannot see changes no bit of it, so its result does not depend on
 // its neighbours. Shared memory has the queries, and then a ring of pages.
-template <int kValueRuns>
+template <typename Kernel, int kValueRuns>
 class AttentionTile {
  public:
-  SHOAL_DEVICE AttentionTile(const AttendRows& kernel, const AttentionTask& task, RingPlace& ring)
+  SHOAL_DEVICE AttentionTile(const Kernel& kernel, const AttentionTask& task, RingPlace& ring)
       : kernel_(kernel),
         op_(kernel.op),
         task_(task),
@@ -61,7 +61,7 @@ class AttentionTile {
   SHOAL_DEVICE void Run() {
     // L2 is coherent, so this is safe even for a page that is still being written.
     if (const int strand = first_strand_ + ThreadIndex();
-        strand < end_strand_ && ThreadIndex() < kernel_.stages) {
+        !kListed && strand < end_strand_ && ThreadIndex() < kernel_.stages) {
       PrefetchRange(KeysOf(FirstPageOf(strand)), CachedHeadSize(op_.shape) * int{sizeof(Bf16)},
                     Reuse::kOften);
     }
@@ -72,6 +72,7 @@ class AttentionTile {
   }
 
  private:
+  static constexpr bool kListed = std::is_same_v<Kernel, AttendListedRows>;
   static constexpr int kSums = kValueRuns * kRun / 2;
   static constexpr int kPageRunBytes = kPageTokens * kRunBytes;
 
@@ -134,22 +135,26 @@ class AttentionTile {
   }
 
   SHOAL_DEVICE void FetchQueries() const {
-    const bool whole = HasWholeRuns(op_.queries.row(0), 0, size_);
-    SHOAL_ROLLED
-    for (int row = ThreadIndex() / 8; row < rows_; row += kTeamThreads / 8) {
-      const Bf16* const head = PlaceOf(op_.queries, row, size_);
-      SHOAL_ROLLED
-      for (int column = ThreadIndex() % 8 * 8; column < RunCount(size_) * kRun; column += kRun) {
-        std::byte* const to = Panels() + PanelIndex(kTeamRows, row, column) * sizeof(Bf16);
-        whole ? CopyAsync(to, head + column) : CopyRaggedOctetAsync(to, head, column, size_);
-      }
-    }
+    CopyRowsAsync(Panels(), size_, [&](int row) { return PlaceOf(op_.queries, row, size_); }, rows_);
+  }
+
+  // The last key fills up the last page, whose rows must be finite.
+  SHOAL_DEVICE void FetchListedPage(int page, int stage) const {
+    const KeyList& keys = kernel_.list.keys;
+    const int row = task_.chunk.first_row;
+    const Chunk& chunk = keys.sequences.ChunkOf(row);
+    CopyRowsAsync(Stage(stage), size_, [&](int key) {
+      return keys.Key(chunk, row, std::min(page * kPageTokens + key, first_keys_ - 1));
+    });
+    ArriveAfterCopies(Filled(stage));
   }
 
   // By the last warp, which in decoding has no rows. Returns the page after it.
   SHOAL_DEVICE int FetchPage(int page, int stage) const {
     if (page == pages_) return page;
-    if (FromLane(Warp(), 0) == kTeamThreads / kWarpSize - 1) {
+    if constexpr (kListed) {
+      FetchListedPage(page, stage);
+    } else if (FromLane(Warp(), 0) == kTeamThreads / kWarpSize - 1) {
       const std::byte* const keys = KeysOf(page);
       const int key_bytes = PageRunsBytes(size_);
       const int value_bytes =
@@ -186,6 +191,7 @@ class AttentionTile {
     SHOAL_ROLLED
     for (int page = FirstPageOf(first_strand_); page < pages_; page = PageAfter(page)) {
       AwaitPhase(Filled(ring_.stage), ring_.parity);
+      if (kListed) FenceCopies();
       AddPage(page, continues, Stage(ring_.stage), strand);
       SyncBlock();
       unfetched = FetchPage(unfetched, ring_.stage);
@@ -199,16 +205,7 @@ class AttentionTile {
   SHOAL_DEVICE void AddPage(int page, bool continues, const std::byte* keys,
                             Softmax& softmax) const {
     float scores[kPageTokens / 2];
-    const auto score = [&](int run) {
-      BeginProducts();
-      MultiplyRuns(scores, kPageTokens, Panels() + run * kPageRunBytes, keys + run * kPageRunBytes,
-                   /*add=*/run > 0);
-      EndProducts();
-    };
-    score(0);
-    SHOAL_ROLLED
-    for (int run = 1; run < RunCount(size_); ++run) score(run);
-    AwaitProducts(scores, kPageTokens / 2);
+    MultiplyPanels(scores, Panels(), keys, size_);
 
     uint32_t weights[kPageTokens / 4];
     Weigh(page, continues, scores, softmax, weights);
@@ -349,7 +346,7 @@ class AttentionTile {
     }
   }
 
-  const AttendRows& kernel_;
+  const Kernel& kernel_;
   const Attend& op_;
   const AttentionTask& task_;  // In shared memory, to spare registers.
   RingPlace& ring_;

@@ -242,6 +242,34 @@ SHOAL_DEVICE void CopyRaggedOctetAsync(std::byte* to, const Bf16* row, int colum
   }
 }
 
+// A team starts to copy row_of(0), row_of(1) and so on into a panel of 64 rows.
+template <typename RowOf>
+SHOAL_DEVICE void CopyRowsAsync(std::byte* panel, int width, RowOf row_of, int rows = kTeamRows) {
+  ForEachLoaded<4>(ThreadIndex() / 8, rows, kTeamThreads / 8, row_of, [&](int row, const Bf16* from) {
+    const bool whole = HasWholeRuns(from, 0, width);
+    SHOAL_ROLLED
+    for (int column = ThreadIndex() % 8 * 8; column < RunCount(width) * kRun; column += kRun) {
+      std::byte* const to = panel + PanelIndex(kTeamRows, row, column) * sizeof(Bf16);
+      whole ? CopyAsync(to, from + column) : CopyRaggedOctetAsync(to, from, column, width);
+    }
+  });
+}
+
+// sums[r][c] = a[r] . b[c], for two such panels.
+SHOAL_DEVICE void MultiplyPanels(float (&sums)[kTeamRows / 2], const std::byte* a,
+                                 const std::byte* b, int width) {
+  const auto multiply = [&](int run) {
+    constexpr int kBytes = kTeamRows * kRunBytes;
+    BeginProducts();
+    MultiplyRuns(sums, kTeamRows, a + run * kBytes, b + run * kBytes, /*add=*/run > 0);
+    EndProducts();
+  };
+  multiply(0);
+  SHOAL_ROLLED
+  for (int run = 1; run < RunCount(width); ++run) multiply(run);
+  AwaitProducts(sums, kTeamRows / 2);
+}
+
 // Walks round a ring of stages in shared memory.
 struct RingPlace {
   int stage = 0;

@@ -15,10 +15,10 @@ class RowRouter {
     const float* const logits = op_.logits.row(row_);
     ForEachLoaded<4>(
         Lane(), experts_, kWarpSize,
-        [&](int i) { return Vector<float, 2>{logits[i], rule_.sigmoid ? op_.bias.address()[i] : 0}; },
+        [&](int i) { return Vector<float, 2>{logits[i], op_.bias.empty() ? 0 : op_.bias.address()[i]}; },
         [&](int i, const Vector<float, 2>& loaded) {
           const float logit = Bounded(loaded.at[0]);
-          keys_[i] = rule_.sigmoid ? Sigmoid(logit) + loaded.at[1] : logit;
+          keys_[i] = rule_.softmax() ? logit : OwnWeight(logit) + loaded.at[1];
         });
     if (rule_.best_groups < rule_.groups) LeaveBestGroups();
 
@@ -27,22 +27,23 @@ class RowRouter {
     const float largest = ValueOf(rank);
     const auto weight_of = [&](int expert) {
       const float logit = Bounded(logits[expert]);
-      return rule_.sigmoid ? Sigmoid(logit) : Exp(logit - largest);
+      return rule_.softmax() ? Exp(logit - largest) : OwnWeight(logit);
     };
     int chosen[kMostTopK / kWarpSize] = {};
     for (int k = 0; k < top_k; ++k) {
       if (k > 0) rank = Best(0, experts_, rank);
-      if (k == Lane()) chosen[0] = IndexOf(rank);
-      if (k == Lane() + kWarpSize) chosen[1] = IndexOf(rank);
+      const int expert = op_.table.values.empty() ? IndexOf(rank) : op_.Listed(row_, k);
+      if (k == Lane()) chosen[0] = expert;
+      if (k == Lane() + kWarpSize) chosen[1] = expert;
     }
 
     const float weights[] = {Lane() < top_k ? weight_of(chosen[0]) : 0,
                              Lane() + kWarpSize < top_k ? weight_of(chosen[1]) : 0};
     float total = rule_.renormalize ? weights[0] + weights[1] : 0;
-    if (!rule_.renormalize && !rule_.sigmoid) {
+    if (!rule_.renormalize && rule_.softmax()) {
       for (int i = Lane(); i < experts_; i += kWarpSize) total += weight_of(i);
     }
-    total = rule_.sigmoid && !rule_.renormalize ? 1 : WarpReduce(total, Sum()) + 1e-20F;
+    total = !rule_.softmax() && !rule_.renormalize ? 1 : WarpReduce(total, Sum()) + 1e-20F;
     SHOAL_UNROLL
     for (int part = 0; part < kMostTopK / kWarpSize; ++part) {
       const int k = part * kWarpSize + Lane();
@@ -58,6 +59,10 @@ class RowRouter {
 
   static SHOAL_DEVICE int OwnFrom(int first) { return first + ((Lane() - first) & (kWarpSize - 1)); }
 
+  SHOAL_DEVICE float OwnWeight(float logit) const {
+    return rule_.scoring == RouteRule::Scoring::kSigmoid ? Sigmoid(logit) : sqrtf(Softplus(logit));
+  }
+
   SHOAL_DEVICE uint64_t Best(int first, int end, uint64_t limit = ~uint64_t{0}) const {
     return WarpMax(BestRank<4>(keys_, end, OwnFrom(first), kWarpSize, limit));
   }
@@ -69,7 +74,7 @@ class RowRouter {
     for (int group = 0; group < rule_.groups; ++group) {
       const uint64_t best = Best(group * size, (group + 1) * size);
       float score = ValueOf(best);
-      if (rule_.sigmoid && size > 1) score += ValueOf(Best(group * size, (group + 1) * size, best));
+      if (!rule_.softmax() && size > 1) score += ValueOf(Best(group * size, (group + 1) * size, best));
       if (group == Lane()) own = RankOf(score, group);
     }
     uint32_t kept = 0;

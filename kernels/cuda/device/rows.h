@@ -59,17 +59,6 @@ SHOAL_DEVICE void Run(const Embed& op) {
   }
 }
 
-SHOAL_DEVICE void Run(const GateRows& op) {
-  TakeTurn();
-  for (int row = BlockIndex(); row < *op.count.address(); row += GridBlocks()) {
-    const float share = Sigmoid(op.gates.address()[row]);
-    Bf16* const values = op.values.row(row);
-    ForEachLoaded(
-        ThreadIndex(), op.values.width, BlockThreads(), [&](int i) { return values[i]; },
-        [&](int i, Bf16 value) { values[i] = ToBf16(ToFloat(value) * share); });
-  }
-}
-
 template <int kBatch>
 SHOAL_DEVICE float SumOfSquares(const float* values, int size, int first, int stride) {
   float sum = 0;

@@ -383,7 +383,7 @@ class ExpertLayerTest : public KernelTest {
   Floats ComputeAlone(const RouteRule& rule, bool in_parts) {
     const ExchangeBuffers buffers = Buffers({}, {{0, kTokens}}, kTokens);
     const Route route{Count(kTokens), DeviceRows<float>{Put(scores_), kExperts}, rule,
-                      Blank<int32_t>(kTokens, kTopK), Blank<float>(kTokens, kTopK), rule.sigmoid ? Put(Piece{0, kExperts}.Of(weights_)) : DeviceSpan<float>()};
+                      Blank<int32_t>(kTokens, kTopK), Blank<float>(kTokens, kTopK), !rule.softmax() ? Put(Piece{0, kExperts}.Of(weights_)) : DeviceSpan<float>()};
     const RouteAndRunAlone op{
         route,
         {route.count, 0, PutBf16(in_, hidden_), route.experts, Put(Ints(kExperts)), buffers},
@@ -479,7 +479,7 @@ TEST_P(ExpertLayerTest, InEachCodedFormat) {
 TEST_P(ExpertLayerTest, AWorkerAloneGetsTheSameBitsWithOneOperator) {
   for (const RouteRule& rule :
        {RouteRule{.renormalize = true},
-        RouteRule{.sigmoid = true, .renormalize = true, .groups = kExperts, .best_groups = 4}}) {
+        RouteRule{.scoring = RouteRule::Scoring::kSigmoid, .renormalize = true, .groups = kExperts, .best_groups = 4}}) {
     const Floats expected = ComputeAlone(rule, /*in_parts=*/true);
     for (const int rows : {1, 20, 1000}) {
       backend->ExpectRows(rows, rows);

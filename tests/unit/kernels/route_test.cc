@@ -29,19 +29,19 @@ std::optional<Ints> Highest(const std::vector<double>& ranks, int count, double 
 // Each expert and then its weight, or nothing if the rounding of sigmoids could change the choice.
 Estimates RouteTwin(const Router& router, const Floats& logits, const Floats& bias) {
   const RouteRule& rule = router.rule;
-  const double blur = rule.sigmoid ? 4 * kExpError : 0;
+  const double blur = !rule.softmax() ? 4 * kExpError : 0;
   std::vector<double> scores;
   std::vector<double> ranks;
   for (const double logit : logits) {
-    scores.push_back(rule.sigmoid ? 1 / (1 + std::exp(-logit)) : std::exp(logit));
-    ranks.push_back(rule.sigmoid ? scores.back() + bias[ranks.size()] : logit);
+    scores.push_back(!rule.softmax() ? 1 / (1 + std::exp(-logit)) : std::exp(logit));
+    ranks.push_back(!rule.softmax() ? scores.back() + bias[ranks.size()] : logit);
   }
   const int size = router.experts / rule.groups;
   std::vector<double> group_ranks;
   for (int group = 0; group < rule.groups; ++group) {
     std::vector<double> members = Piece{group, 1}.Of(ranks, size);
     std::ranges::sort(members, std::greater());
-    group_ranks.push_back(members[0] + (rule.sigmoid && size > 1 ? members[1] : 0));
+    group_ranks.push_back(members[0] + (!rule.softmax() && size > 1 ? members[1] : 0));
   }
   const std::optional<Ints> open = Highest(group_ranks, rule.best_groups, blur);
   if (!open) return {};
@@ -51,7 +51,7 @@ Estimates RouteTwin(const Router& router, const Floats& logits, const Floats& bi
   const std::optional<Ints> chosen = Highest(ranks, router.top_k, blur);
   if (!chosen) return {};
 
-  double total = rule.sigmoid ? 1 : std::accumulate(scores.begin(), scores.end(), 0.0);
+  double total = !rule.softmax() ? 1 : std::accumulate(scores.begin(), scores.end(), 0.0);
   if (rule.renormalize) {
     total = 0;
     for (const int expert : *chosen) total += scores[expert];
@@ -74,7 +74,7 @@ class RouteTest : public KernelTest {
                    router.rule,
                    Blank<int32_t>(rows, router.top_k),
                    Blank<float>(rows, router.top_k),
-                   router.rule.sigmoid ? Put(bias) : DeviceSpan<float>()};
+                   !router.rule.softmax() ? Put(bias) : DeviceSpan<float>()};
     backend->Enqueue(op);
     const Floats weights = Get(op.weights);
     Floats pairs;
@@ -114,20 +114,20 @@ TEST_P(RouteTest, TakesTheLikeliestAndBreaksTiesByIndex) {
 }
 
 TEST_P(RouteTest, RanksSigmoidsWithABiasAndWeighsThemWithout) {
-  for (const int experts : {3, 37, 384}) Check({experts, std::min(experts, 8), {.sigmoid = true}});
+  for (const int experts : {3, 37, 384}) Check({experts, std::min(experts, 8), {.scoring = RouteRule::Scoring::kSigmoid}});
 }
 
 TEST_P(RouteTest, ChoosesWithinTheBestGroups) {
   for (const bool sigmoid : {false, true}) {
-    Check({15, 6, {.sigmoid = sigmoid, .groups = 5, .best_groups = 2}});
-    Check({160, 6, {.sigmoid = sigmoid, .groups = 8, .best_groups = 3}});
-    Check({256, 8, {.sigmoid = sigmoid, .groups = 8, .best_groups = 4}});
-    Check({64, 3, {.sigmoid = sigmoid, .groups = kMaxRouteGroups, .best_groups = 7}});
+    Check({15, 6, {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax, .groups = 5, .best_groups = 2}});
+    Check({160, 6, {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax, .groups = 8, .best_groups = 3}});
+    Check({256, 8, {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax, .groups = 8, .best_groups = 4}});
+    Check({64, 3, {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax, .groups = kMaxRouteGroups, .best_groups = 7}});
   }
 }
 
 TEST_P(RouteTest, SigmoidsThatUnderflowTieAndWeighNothing) {
-  const Router router{6, 2, {.sigmoid = true, .renormalize = true, .groups = 3, .best_groups = 1}};
+  const Router router{6, 2, {.scoring = RouteRule::Scoring::kSigmoid, .renormalize = true, .groups = 3, .best_groups = 1}};
   EXPECT_EQ(PairsOf(router, Floats(6, -500), {0, 0, 1, 1, 1, 1}), (Floats{2, 0, 3, 0}));
 }
 
