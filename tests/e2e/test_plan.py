@@ -114,8 +114,9 @@ def test_the_fewest_workers_start_and_fewer_are_refused(model, tight):
 def test_the_fewest_that_survive_a_loss(model, tight, spare):
     workers = plan(model, *tight, *CONTEXT)["fewest_to_survive_a_loss"] + spare
     # They join from outside, so that nothing replaces the one that is lost.
+    flags = ("-dp", workers, "-dpl", 0, "--repair-timeout", 60 if spare == 0 else 1)
     with (
-        Server(model, *CONTEXT, "-dp", workers, "-dpl", 0, wait=False) as server,
+        Server(model, *CONTEXT, *flags, wait=False) as server,
         ExitStack() as stack,
     ):
         for _ in range(workers):
@@ -123,16 +124,16 @@ def test_the_fewest_that_survive_a_loss(model, tight, spare):
         server.wait_until_serving()
         before = generate(server, [[1, 2]], 4, seed=1)
         last.process.kill()
+        wait_until(lambda: server.status()["failures"] == 1, "the loss is seen")
         if spare == 0:
-            wait_until(lambda: server.status()["failures"] == 1, "the loss is seen")
             assert generate(server, [[1, 2]], 4, seed=1) == before
         else:
-            wait_until(lambda: "have room for" in server.log, "the repair lacks memory")
+            assert "too few workers" in server.post("/v1/completions", {"prompt": [1]}).text
         server.process.terminate()
 
 
 def test_sizes_follow_from_the_config(huge):
-    figures = plan(huge, "--worker-memory", "200GB")
+    figures = plan(huge, "--worker-memory", "200GB", *CONTEXT)
     assert (figures["expert_layers"], figures["experts_per_layer"]) == (61, 384)
     assert figures["expert_bytes"] == 3 * 7168 * 2048 * BF16_BYTES
     assert figures["kv_bytes_per_token"] == 61 * 2 * 8 * 128 * BF16_BYTES
