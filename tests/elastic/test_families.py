@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from elastic.operating import call, members, scale
+from elastic.operating import members, scale
 from elastic.traffic import Traffic, reference_outputs
 from harness.cases import CASES
 from harness.server import Server, wait_until
@@ -16,7 +16,7 @@ QUICK = ("deepseek_v3-fp8", "gpt_oss-mxfp4", "glm4_moe-fp8-channels", "kimi_k2-i
 # This policy places experts afresh, so a rebalance moves some. Without a prefix cache, the streams
 # spread over the workers.
 FLAGS = (
-    *("--eplb-config", '{"policy": "deepseek", "window_size": 50, "step_interval": 1000000}'),
+    *("--eplb-config", '{"policy": "deepseek", "window_size": 50, "step_interval": 100}'),
     "--no-enable-prefix-caching",
 )
 
@@ -43,9 +43,7 @@ def test_workers_a_rebalance_a_move_and_a_kill_change_no_bit(name, tmp_path):
         spread_over(server, 3)
         traffic.flow()
 
-        moved = server.metric("shoal_eplb_moved_bytes_total")
-        call(server, "Rebalance")
-        wait_until(lambda: server.metric("shoal_eplb_moved_bytes_total") > moved, "experts move")
+        wait_until(lambda: server.metric("shoal_eplb_moved_bytes_total") > 0, "a rebalance is done")
         traffic.flow()
 
         spread_over(server, 2)
