@@ -14,31 +14,6 @@ struct StepHeader {
   uint64_t next_epoch = 0;
 };
 
-// Compares multiply-adds: those with weights, and those with each earlier token's key and value.
-int AttentionDepth(const ModelSpec& spec) {
-  int64_t with_weights = 0;
-  int64_t per_position = 0;
-  for (const BlockSpec& block : spec.blocks) {
-    int64_t width = int64_t{3} * spec.top_k * spec.expert_size;
-    if (const auto* attention = std::get_if<AttentionSpec>(&block)) {
-      const AttentionShape& shape = attention->shape;
-      width = int64_t{2} * (shape.query_heads + shape.kv_heads) * shape.head_size;
-      per_position += int64_t{2} * shape.query_heads * shape.head_size;
-    } else if (const auto* mlp = std::get_if<MlpSpec>(&block)) {
-      width = int64_t{3} * mlp->intermediate_size;
-    }
-    with_weights += width * spec.hidden_size;
-  }
-  return static_cast<int>(
-      std::clamp<int64_t>(with_weights / std::max<int64_t>(per_position, 1), 1, 1 << 30));
-}
-
-StepLimits SchedulingLimits(const Model& model) {
-  StepLimits limits = model.limits();
-  limits.attention_depth = AttentionDepth(model.spec());
-  return limits;
-}
-
 }  // namespace
 
 Roster Roster::For(uint64_t epoch, const ExpertGrid& grid, const Placement& placement,
@@ -55,14 +30,14 @@ Engine::Engine(Model& model, PagePool& pool, Transport& transport, Emit emit)
       pool_(pool),
       transport_(transport),
       emit_(std::move(emit)),
-      scheduler_(pool, SchedulingLimits(model), model.spec().vocab_size) {}
+      scheduler_(pool, model.limits(), model.spec().vocab_size) {}
 
 absl::Status Engine::WarmUp() {
   Batch batch{.tokens = {0},
               .positions = {0},
-              .chunks = {{0, 1, 0, 0}},
+              .chunks = {{.rows = 1, .state_before = 1, .state_after = 1}},
               .samples = {{.spec = {.given_token = -1}}}};
-  if (!pool_.Grow(batch.page_table, 1)) return absl::ResourceExhaustedError("no memory for KV");
+  if (!pool_.Grow(batch.page_table, 1 + model_.limits().state_pages)) return absl::ResourceExhaustedError("no memory for KV");
   const absl::Cleanup free_page = [&] { pool_.Free(batch.page_table); };
   batch.cache_slots = {batch.page_table[0] * kPageTokens};
   ABSL_RETURN_IF_ERROR(model_.Rehearse(PassOf({})));

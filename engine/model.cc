@@ -68,12 +68,15 @@ absl::Status Model::Build() {
   }
   head_.emplace(embeddings_, builder);
   page_bytes_ = builder.page_bytes();
+  cell_bytes_ = builder.cell_bytes();
+  limits_.state_pages = builder.state_pages();
+  limits_.attention_depth = builder.attention_depth();
   ABSL_ASSIGN_OR_RETURN(table_, builder.TakeTable());
   return absl::OkStatus();
 }
 
 Footprint Model::footprint() const {
-  return {dense_.taken().size() + workspace_.taken().size(), experts_->blob_bytes(), page_bytes_};
+  return {dense_.taken().size() + workspace_.taken().size(), experts_->blob_bytes(), page_bytes_, 2 * limits_.state_pages};
 }
 
 size_t Model::max_message_bytes() const {
@@ -83,7 +86,8 @@ size_t Model::max_message_bytes() const {
 absl::Status Model::Allocate() {
   ABSL_RETURN_IF_ERROR(dense_.Back());
   ABSL_RETURN_IF_ERROR(workspace_.Back());
-  backend_.Upload(buffers_->frequencies, spec_.rotary.frequencies);
+  backend_.Upload(buffers_->rotary.frequencies, spec_.rotary.frequencies);
+  backend_.Upload(buffers_->local_rotary.frequencies, spec_.local_rotary.frequencies);
   return backend_.Finish();
 }
 
@@ -120,12 +124,18 @@ absl::Status Model::Rehearse(Pass pass) {
   return backend_.Finish();
 }
 
-void Model::EnqueueBlocks(const Pass& pass) {
+void Model::EnqueueBlocks(Pass pass) {
   const StepBuffers& buffers = *buffers_;
+  pass.sequences = {buffers.chunk_count, buffers.chunks, buffers.page_table,
+                    pass.cache,          pass.page_bytes, cell_bytes_};
   backend_.Enqueue(Embed{buffers.count, buffers.tokens, embeddings_, spec_.embedding_scale,
                          buffers.residual, head_->results()});
-  backend_.Enqueue(RotaryTable{buffers.count, buffers.positions, buffers.frequencies,
-                               spec_.rotary.scale, buffers.rotary});
+  for (const auto& [rotary, scale] : {std::pair(buffers.rotary, spec_.rotary.scale),
+                                      {buffers.local_rotary, spec_.local_rotary.scale}}) {
+    if (rotary.frequencies.empty()) continue;
+    backend_.Enqueue(
+        RotaryTable{buffers.count, buffers.positions, rotary.frequencies, scale, rotary.table});
+  }
   for (const std::unique_ptr<Block>& block : blocks_) block->Enqueue(pass);
 }
 

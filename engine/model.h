@@ -11,6 +11,7 @@
 #include "engine/blocks/block.h"
 #include "engine/blocks/head.h"
 #include "engine/expert_store.h"
+#include "engine/page_pool.h"
 #include "eplb/token_split.h"
 
 namespace shoal {
@@ -20,6 +21,9 @@ struct Footprint {
   size_t fixed = 0;  // Dense weights and workspace.
   size_t expert = 0;
   size_t page = 0;
+  int state_pages = 0;  // That a running sequence has besides those of its tokens.
+
+  int PagesOf(int tokens) const { return PagesFor(tokens) + state_pages; }
 };
 
 // How one worker's tokens reach their experts during one epoch. Vectors are by expert.
@@ -89,16 +93,17 @@ class Model {
         workspace_(workspace) {}
 
   absl::Status Build();
-  void EnqueueBlocks(const Pass& pass);
+  void EnqueueBlocks(Pass pass);
 
   Backend& backend_;
   const ModelSpec spec_;
-  const StepLimits limits_;
+  StepLimits limits_;
   Arena dense_;
   Arena workspace_;
   std::unique_ptr<ExpertStore> experts_;
   WeightTable table_;
   size_t page_bytes_ = 0;
+  size_t cell_bytes_ = 0;
 
   std::optional<StepBuffers> buffers_;
   Matrix embeddings_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 namespace shoal {
 
@@ -23,14 +24,19 @@ std::vector<PageId> PrefixCache::Find(const Request& request, int tokens) const 
 void PrefixCache::Hold(absl::Span<const PageId> path) {
   for (const PageId page : path) {
     Entry& entry = entries_.at(page);
-    if (entry.holders++ == 0) idle_.erase(entry.turn);
+    if (entry.holders++ > 0) continue;
+    idle_.erase(entry.turn);
+    --idle_pages_;
   }
 }
 
 void PrefixCache::Release(absl::Span<const PageId> path) {
   for (const PageId page : std::views::reverse(path)) {
     Entry& entry = entries_.at(page);
-    if (--entry.holders == 0) entry.turn = idle_.insert(idle_.end(), page);
+    if (!entry.snapshot.empty()) idle_.splice(idle_.end(), idle_, entry.snapshot_turn);
+    if (--entry.holders > 0) continue;
+    entry.turn = idle_.insert(idle_.end(), page);
+    ++idle_pages_;
   }
   EvictSurplus();
 }
@@ -45,6 +51,29 @@ PageId PrefixCache::Publish(const Request& request, absl::Span<const PageId> pat
     pool_.Free({page});
   }
   return place->second;
+}
+
+void PrefixCache::Snapshot(PageId page, absl::Span<const PageId> state) {
+  const auto pages = static_cast<int>(state.size());
+  std::vector<PageId> copy;
+  if (HasSnapshot(page) || pages > most_idle_ || !Grow(copy, pages)) return;
+  for (int index = 0; index < pages; ++index) pool_.Copy(copy[index], state[index]);
+  PutSnapshot(page, std::move(copy));
+  EvictSurplus();
+}
+
+std::vector<PageId> PrefixCache::TakeSnapshot(PageId page) {
+  Entry& entry = entries_.at(page);
+  if (!entry.snapshot.empty()) idle_.erase(entry.snapshot_turn);
+  idle_pages_ -= static_cast<int>(entry.snapshot.size());
+  return std::exchange(entry.snapshot, {});
+}
+
+void PrefixCache::PutSnapshot(PageId page, std::vector<PageId> state) {
+  Entry& entry = entries_.at(page);
+  idle_pages_ += static_cast<int>(state.size());
+  entry.snapshot = std::move(state);
+  entry.snapshot_turn = idle_.insert(idle_.end(), ~page);
 }
 
 bool PrefixCache::Grow(std::vector<PageId>& pages, int count) {
@@ -73,7 +102,9 @@ PrefixCache::Key PrefixCache::KeyAfter(const Request& request, absl::Span<const 
 
 void PrefixCache::Evict() {
   const PageId page = idle_.front();
+  if (page < 0) return pool_.Free(TakeSnapshot(~page));
   idle_.pop_front();
+  --idle_pages_;
   index_.erase(entries_.extract(page).mapped().place);
   pool_.Free({page});
 }

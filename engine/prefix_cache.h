@@ -18,6 +18,9 @@ namespace shoal {
 // and a first page by the salt too. There is no hash, so nothing can be made to collide.
 //
 // Whoever holds a page holds its ancestors. A page that nobody holds is idle, and counts as free.
+//
+// If sequences have a state, one can resume only after a page that has a snapshot of it. Nobody
+// holds a snapshot, so its pages are idle too.
 class PrefixCache {
  public:
   explicit PrefixCache(PagePool& pool) : pool_(pool) {}
@@ -31,7 +34,14 @@ class PrefixCache {
   // caller now holds in its place, which is another if those tokens were here already.
   PageId Publish(const Request& request, absl::Span<const PageId> path);
 
-  int idle() const { return static_cast<int>(idle_.size()); }
+  // The caller holds the page in all of these.
+  bool HasSnapshot(PageId page) const { return !entries_.at(page).snapshot.empty(); }
+  // Copies the state, if there is room and no snapshot yet.
+  void Snapshot(PageId page, absl::Span<const PageId> state);
+  std::vector<PageId> TakeSnapshot(PageId page);
+  void PutSnapshot(PageId page, std::vector<PageId> state);
+
+  int idle() const { return idle_pages_; }
   // As the pool's, but idle pages give way.
   int available() const { return pool_.available() + idle(); }
   bool Grow(std::vector<PageId>& pages, int count);
@@ -51,6 +61,8 @@ class PrefixCache {
     Index::iterator place;
     int holders = 1;
     std::list<PageId>::iterator turn;  // In `idle_`, if it has no holders.
+    std::vector<PageId> snapshot;
+    std::list<PageId>::iterator snapshot_turn;
   };
 
   static Key KeyAfter(const Request& request, absl::Span<const PageId> path);
@@ -61,7 +73,9 @@ class PrefixCache {
   int most_idle_ = std::numeric_limits<int>::max();
   Index index_;
   absl::flat_hash_map<PageId, Entry> entries_;
-  std::list<PageId> idle_;  // Least recently held first, and so each before its parent.
+  // Least recently held first, and so each before its parent. A page's snapshot is its ~id here.
+  std::list<PageId> idle_;
+  int idle_pages_ = 0;
 };
 
 }  // namespace shoal

@@ -14,6 +14,13 @@ namespace {
 constexpr int kMostOvertaken = 16;
 // A chunk that is cut down for its depth is still a multiple of this, to fill the kernels' tiles.
 constexpr int kChunkRows = 8;
+// A snapshot copies the whole state, so the output gets one only so often.
+constexpr int kPagesPerSnapshot = 4;
+
+// The most of a prompt that a repeat of it can take from the prefix cache.
+int ReusableEnd(const Request& request) {
+  return (request.prompt_size - 1) / kPageTokens * kPageTokens;
+}
 
 }  // namespace
 
@@ -32,6 +39,12 @@ void Scheduler::Add(Request request) {
       sequence.request.sampling.score_prompt && sequence.size() == sequence.request.prompt_size;
   sequence.next_reported = scoring ? 1 : sequence.size();
   if (auto imported = imports_.extract(id)) {
+    std::vector<PageId>& pages = imported.mapped().pages;
+    // Unlike pages, a state cannot go back to an earlier token.
+    if (limits_.state_pages > 0 && imported.mapped().tokens >= sequence.size())
+      return pool_.Free(pages);
+    sequence.state.assign(pages.begin() + PagesFor(imported.mapped().tokens), pages.end());
+    pages.resize(pages.size() - sequence.state.size());
     sequence.cached = std::move(imported.mapped());
     sequence.cached.tokens = std::min(sequence.cached.tokens, sequence.size() - 1);
     // Its former owner has reported all that the cached tokens predict.
@@ -58,17 +71,24 @@ CachedPrefix Scheduler::Export(SequenceId id) {
   const std::vector<PageId>& pages = sequence->cached.pages;
   const int full = sequence->cached.tokens / kPageTokens;
   CachedPrefix prefix{full * kPageTokens, {pages.begin(), pages.begin() + full}};
-  if (prefix.tokens < sequence->cached.tokens && cache_.Grow(sequence->exported_tail, 1)) {
-    pool_.Copy(sequence->exported_tail[0], pages[full]);
-    prefix.pages.push_back(sequence->exported_tail[0]);
-    prefix.tokens = sequence->cached.tokens;
+  std::vector<PageId> changing(pages.begin() + full,
+                               pages.begin() + PagesFor(sequence->cached.tokens));
+  if (sequence->cached.tokens > 0) {
+    changing.insert(changing.end(), sequence->state.begin(),
+                    sequence->state.begin() + limits_.state_pages);
   }
+  std::vector<PageId>& copies = sequence->exported_tail;
+  if (!cache_.Grow(copies, static_cast<int>(changing.size())))
+    return limits_.state_pages > 0 ? CachedPrefix() : prefix;
+  for (size_t index = 0; index < copies.size(); ++index) pool_.Copy(copies[index], changing[index]);
+  prefix.pages.insert(prefix.pages.end(), copies.begin(), copies.end());
+  prefix.tokens = sequence->cached.tokens;
   return prefix;
 }
 
 std::optional<std::vector<PageId>> Scheduler::Import(SequenceId id, int tokens) {
   CachedPrefix prefix{tokens};
-  if (imports_.contains(id) || !cache_.Grow(prefix.pages, PagesFor(tokens))) return std::nullopt;
+  if (imports_.contains(id) || !cache_.Grow(prefix.pages, PagesOfExport(tokens))) return std::nullopt;
   return (imports_[id] = std::move(prefix)).pages;
 }
 
@@ -90,8 +110,15 @@ std::vector<SequenceUpdate> Scheduler::Admit() {
     if (!urgent && overtaken >= kMostOvertaken) continue;
     // The token before the first that is reported must be computed, for its logits.
     std::vector<PageId> prefix = cache_.Find(next.request, imported ? 0 : next.next_reported - 1);
+    const auto matched = static_cast<int>(prefix.size());
+    while (limits_.state_pages > 0 && !prefix.empty() && !cache_.HasSnapshot(prefix.back()))
+      prefix.pop_back();
     const auto found = static_cast<int>(prefix.size());
-    if ((!imported && IsAboutToCompute(rank, next, found)) ||
+    // Pages with no snapshot get one from the next sequence that computes them again.
+    const bool follows = IsAboutToCompute(rank, next, matched) ||
+                         (found < matched && IsAboutToCompute(rank, next, matched - 1));
+    next.fork = matched * kPageTokens;
+    if ((!imported && follows) ||
         (!urgent && HasToQueue(rank, next.size() - found * kPageTokens))) {
       overtaken += HasToQueue(rank, std::numeric_limits<int>::max()) ? 1 : 0;
       continue;
@@ -110,10 +137,10 @@ Demand Scheduler::demand() const {
   int64_t prefill = 0;
   const std::vector<const Sequence*> sequences = Runnable();
   for (const Sequence* sequence : sequences) {
-    if (sequence->uncached() == 1) {
+    if (Due(*sequence) == 1) {
       ++demand.decode;
     } else {
-      prefill += sequence->uncached();
+      prefill += Due(*sequence);
     }
   }
   demand.prefill =
@@ -125,7 +152,7 @@ Demand Scheduler::demand() const {
 Batch Scheduler::Schedule(int prefill_tokens) const {
   Batch batch;
   for (const Sequence* sequence : Runnable()) {
-    int rows = sequence->uncached();
+    int rows = Due(*sequence);
     if (rows > 1) {
       rows = std::min(rows, prefill_tokens);
       prefill_tokens -= rows;
@@ -150,6 +177,7 @@ std::vector<SequenceUpdate> Scheduler::Advance(const Batch& batch,
     Sequence& sequence = *found;
     SequenceUpdate update{sequence.request.id};
     sequence.cached.tokens += chunk.rows;
+    std::ranges::rotate(sequence.state, sequence.state.begin() + limits_.state_pages);
     const bool caught_up = sequence.uncached() == 0;
     for (; next < results.size() && batch.samples[next].row < chunk.first_row + chunk.rows;
          ++next) {
@@ -170,6 +198,8 @@ std::vector<SequenceUpdate> Scheduler::Advance(const Batch& batch,
 }
 
 std::optional<Batch> Scheduler::ScheduleAfter(const Batch& running) {
+  // That step would overwrite the state that `running` reads, which is needed again if it fails.
+  if (limits_.state_pages > 0) return std::nullopt;
   if (!waiting_.empty() || running.tokens.size() != running_.size() ||
       running.samples.size() != running_.size()) {
     return std::nullopt;
@@ -204,7 +234,7 @@ bool Scheduler::Stops(const Batch& batch, absl::Span<const SampleResult> results
 PageNeed Scheduler::need() const {
   if (!has_work()) return {};
   const Sequence& first = (running_.empty() ? waiting_ : running_).begin()->second;
-  return {first.request.id, PagesFor(first.size())};
+  return {first.request.id, PagesFor(first.size()) + 2 * limits_.state_pages};
 }
 
 Scheduler::Sequence* Scheduler::Find(SequenceId id) {
@@ -224,31 +254,75 @@ void Scheduler::Finish(Sequence& sequence) {
 void Scheduler::Publish(Sequence& sequence) {
   if (!sequence.request.cache_salt) return;
   const absl::Span<PageId> pages(sequence.cached.pages);
+  const int before = sequence.shared;
   for (int& next = sequence.shared; next < sequence.cached.tokens / kPageTokens; ++next) {
     pages[next] = cache_.Publish(sequence.request, pages.first(next + 1));
   }
+  if (limits_.state_pages > 0 && sequence.shared > before) Snapshot(sequence);
+}
+
+// For a prompt's next repeat or turn, for others that fork where it did, and against preemption.
+void Scheduler::Snapshot(Sequence& sequence) {
+  const int tokens = sequence.cached.tokens;
+  const std::vector<PageId>& pages = sequence.cached.pages;
+  if (tokens >= sequence.request.prompt_size && tokens % (kPagesPerSnapshot * kPageTokens) == 0) {
+    const int older = std::exchange(sequence.last_snapshot, sequence.shared);
+    if (older > 0) pool_.Free(cache_.TakeSnapshot(pages[older - 1]));
+  } else if (tokens != sequence.fork && tokens != ReusableEnd(sequence.request)) {
+    return;
+  }
+  cache_.Snapshot(pages[sequence.shared - 1],
+                  absl::MakeSpan(sequence.state).first(limits_.state_pages));
+}
+
+// The most tokens in its next chunk, which ends wherever a snapshot is wanted.
+int Scheduler::Due(const Sequence& sequence) const {
+  int end = sequence.size();
+  if (limits_.state_pages > 0 && sequence.request.cache_salt) {
+    for (const int stop : {sequence.fork, ReusableEnd(sequence.request)}) {
+      if (stop > sequence.cached.tokens) end = std::min(end, stop);
+    }
+  }
+  return end - sequence.cached.tokens;
+}
+
+// How many more pages it needs to run.
+int Scheduler::Lacking(const Sequence& sequence) const {
+  return std::max(PagesFor(sequence.size()) - static_cast<int>(sequence.cached.pages.size()), 0) +
+         2 * limits_.state_pages - static_cast<int>(sequence.state.size());
+}
+
+bool Scheduler::Grow(Sequence& sequence) {
+  std::vector<PageId> more;
+  if (!cache_.Grow(more, Lacking(sequence))) return false;
+  for (const PageId page : more) {
+    std::vector<PageId>& pages = sequence.cached.pages;
+    (std::ssize(pages) < PagesFor(sequence.size()) ? pages : sequence.state).push_back(page);
+  }
+  return true;
 }
 
 void Scheduler::GiveUpPages(Sequence& sequence) {
   Publish(sequence);
   const absl::Span<const PageId> pages(sequence.cached.pages);
+  pool_.Free(std::exchange(sequence.state, {}));
   pool_.Free(pages.subspan(sequence.shared));
   cache_.Release(pages.first(sequence.shared));
   sequence.cached = {};
-  sequence.shared = 0;
+  sequence.shared = sequence.last_snapshot = 0;
 }
 
 void Scheduler::MakeRoomForRunning() {
   // Even the first gives way if the limit is below its own pages: another worker has been lent
   // them.
   const bool first_stays =
-      !running_.empty() && std::ssize(running_.begin()->second.cached.pages) <= pool_.limit();
+      !running_.empty() && std::ssize(running_.begin()->second.cached.pages) + 2 * limits_.state_pages <= pool_.limit();
   const Rank kept =
       first_stays ? running_.begin()->first : Rank(std::numeric_limits<int>::min(), {});
   while (cache_.available() < 0 && PreemptAfter(kept)) {
   }
   for (auto& [rank, sequence] : running_) {
-    while (!cache_.Grow(sequence.cached.pages, PagesFor(sequence.size())) && PreemptAfter(rank)) {
+    while (!Grow(sequence) && PreemptAfter(rank)) {
     }
   }
 }
@@ -301,20 +375,27 @@ bool Scheduler::FitAfter(std::vector<PageId> prefix, Sequence& sequence) {
   cache_.Hold(prefix);
   sequence.shared = static_cast<int>(prefix.size());
   sequence.cached = {sequence.shared * kPageTokens, std::move(prefix)};
-  if (Fit(sequence)) return true;
+  // It takes the snapshot itself, so that making room cannot evict it, and leaves a copy.
+  const bool resumes = limits_.state_pages > 0 && sequence.shared > 0;
+  const PageId last = resumes ? sequence.cached.pages.back() : -1;
+  if (resumes) sequence.state = cache_.TakeSnapshot(last);
+  if (Fit(sequence)) {
+    if (resumes) cache_.Snapshot(last, absl::MakeSpan(sequence.state).first(limits_.state_pages));
+    return true;
+  }
+  if (resumes) {
+    pool_.Free(cache_.TakeSnapshot(last));  // A sequence that was preempted may have left one.
+    cache_.PutSnapshot(last, std::exchange(sequence.state, {}));
+  }
   GiveUpPages(sequence);
   return false;
 }
 
 bool Scheduler::Fit(Sequence& sequence) {
-  std::vector<PageId>& pages = sequence.cached.pages;
-  const int needed = PagesFor(sequence.size());
   // Without a page to spare for each running sequence, this one would soon be preempted.
-  if (!running_.empty()) {
-    return needed - std::ssize(pages) + running() <= cache_.available() &&
-           cache_.Grow(pages, needed);
-  }
-  while (!cache_.Grow(pages, needed)) {
+  if (!running_.empty())
+    return Lacking(sequence) + running() <= cache_.available() && Grow(sequence);
+  while (!Grow(sequence)) {
     if (!PreemptAfter(ranks_.at(sequence.request.id))) return false;
   }
   return true;
@@ -325,7 +406,7 @@ bool Scheduler::Fit(Sequence& sequence) {
 std::vector<const Scheduler::Sequence*> Scheduler::Runnable() const {
   std::vector<const Sequence*> sequences;
   for (const auto& [rank, sequence] : running_) {
-    if (std::ssize(sequence.cached.pages) < PagesFor(sequence.size())) continue;
+    if (Lacking(sequence) > 0) continue;
     if (sequence.request.on_trial) return {&sequence};
     sequences.push_back(&sequence);
   }
@@ -343,12 +424,13 @@ int Scheduler::MixedPrefill(absl::Span<const Sequence* const> sequences) const {
   double budget = std::max(limits_.mixed_prefill_tokens, kLeastPrefillShare);
   int tokens = 0;
   for (const Sequence* sequence : sequences) {
-    if (sequence->uncached() == 1) continue;
+    const int due = Due(*sequence);
+    if (due == 1) continue;
     const double cost = 1 + static_cast<double>(sequence->cached.tokens) / limits_.attention_depth;
     const auto affordable = static_cast<int>(std::ceil(budget / cost));
-    if (affordable <= sequence->uncached()) return RoundUp(tokens + affordable, kChunkRows);
-    tokens += sequence->uncached();
-    budget -= sequence->uncached() * cost;
+    if (affordable <= due) return RoundUp(tokens + affordable, kChunkRows);
+    tokens += due;
+    budget -= due * cost;
   }
   return tokens;
 }
@@ -358,10 +440,13 @@ void Scheduler::AddChunk(const Sequence& sequence, int rows, Batch& batch) const
   const std::vector<PageId>& pages = sequence.cached.pages;
   const int first = sequence.cached.tokens;
   batch.sequences.push_back(request.id);
-  batch.chunks.push_back({static_cast<int32_t>(batch.tokens.size()), rows, first,
-                          static_cast<int32_t>(batch.page_table.size())});
+  const auto first_page = static_cast<int32_t>(batch.page_table.size());
+  const int state = first_page + PagesFor(first + rows);
+  batch.chunks.push_back({static_cast<int32_t>(batch.tokens.size()), rows, first, first_page, state,
+                          state + limits_.state_pages});
   batch.page_table.insert(batch.page_table.end(), pages.begin(),
                           pages.begin() + PagesFor(first + rows));
+  batch.page_table.insert(batch.page_table.end(), sequence.state.begin(), sequence.state.end());
   for (int position = first; position < first + rows; ++position) {
     const int predicted = position + 1;
     if (predicted >= sequence.next_reported &&

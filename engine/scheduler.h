@@ -15,7 +15,8 @@
 
 namespace shoal {
 
-// The cached state of a sequence's first `tokens` tokens.
+// What a sequence keeps of its first `tokens` tokens. In an export, the pages of its state follow
+// those of the tokens.
 struct CachedPrefix {
   int tokens = 0;
   std::vector<PageId> pages;
@@ -34,6 +35,9 @@ struct PageNeed {
 //
 // Among prompts of one priority, the oldest and the shortest go first in alternate steps. So a long
 // one holds up no short one, and is not starved by them either.
+//
+// A sequence may also have a state, of which the scheduler knows only the size. It has two copies:
+// a step reads one and writes the other, and Advance() exchanges them.
 class Scheduler {
  public:
   Scheduler(PagePool& pool, const StepLimits& limits, int vocab_size)
@@ -53,6 +57,10 @@ class Scheduler {
   CachedPrefix Export(SequenceId id);
   // Returns pages to be filled with another worker's export, if there is room.
   std::optional<std::vector<PageId>> Import(SequenceId id, int tokens);
+
+  int PagesOfExport(int tokens) const {
+    return tokens > 0 ? PagesFor(tokens) + limits_.state_pages : 0;
+  }
 
   // The phases of a step. Admit() returns an update for each sequence that starts.
   std::vector<SequenceUpdate> Admit();
@@ -79,10 +87,14 @@ class Scheduler {
     Request request;
     CachedPrefix cached;  // A running sequence also has the pages for its other tokens.
     int shared = 0;       // Its first pages belong to the prefix cache.
+    // After the cached tokens, and then, while it runs, room for that after the next chunk.
+    std::vector<PageId> state;
+    int fork = 0;           // Where it leaves the tokens that the prefix cache had.
+    int last_snapshot = 0;  // In pages, if it is of the output.
     int next_reported = 0;
     bool started = false;
     bool exported = false;
-    std::vector<PageId> exported_tail;  // A copy of the page that is still being filled.
+    std::vector<PageId> exported_tail;  // Copies of the page being filled, and of the state.
 
     int size() const { return static_cast<int>(request.tokens.size()); }
     int uncached() const { return size() - cached.tokens; }
@@ -94,6 +106,10 @@ class Scheduler {
   Sequence* Find(SequenceId id);
   void Finish(Sequence& sequence);
   void Publish(Sequence& sequence);
+  void Snapshot(Sequence& sequence);
+  int Due(const Sequence& sequence) const;
+  int Lacking(const Sequence& sequence) const;
+  bool Grow(Sequence& sequence);
   void GiveUpPages(Sequence& sequence);
   void MakeRoomForRunning();
   bool PreemptAfter(const Rank& rank);

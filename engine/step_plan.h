@@ -19,6 +19,8 @@ struct StepLimits {
   int mixed_prefill_tokens = 0;
   // The position at which a token's attention costs as much as all the rest of it.
   int attention_depth = std::numeric_limits<int>::max();
+  // Of one copy of a sequence's state, which is whatever it keeps besides its tokens' pages.
+  int state_pages = 0;
 
   // The group's tokens in one round of dispatch and combine.
   int round_tokens() const { return std::max(max_tokens, max_members); }

@@ -13,24 +13,32 @@ class AttentionBlock final : public Block {
     const int keys = spec.shape.kv_heads * spec.shape.head_size;
     const auto name = [&](const char* part) { return spec.prefix + part; };
 
-    project_in_ = {.count = buffers.count,
-                   .in = buffers.normalized,
-                   .weights = model.AddMatrix({queries + 2 * keys, hidden},
-                                              {{{name(".q_proj.weight"), {queries, hidden}},
-                                                {name(".k_proj.weight"), {keys, hidden}},
-                                                {name(".v_proj.weight"), {keys, hidden}}}}),
-                   .out = model.Scratch<float>("qkv", queries + 2 * keys)};
+    const int head = spec.shape.head_size;
+    Spelling parts = {{name(".q_proj.weight"), {queries, hidden}},
+                      {name(".k_proj.weight"), {keys, hidden}},
+                      {name(".v_proj.weight"), {keys, hidden}}};
+    if (spec.gated) {
+      const Spelling heads = Ungrouped(parts[0].name, spec.shape.query_heads, {head, head}, hidden);
+      const auto gates = heads.begin() + spec.shape.query_heads;
+      parts.insert(parts.erase(parts.begin()), heads.begin(), gates);
+      parts.insert(parts.end(), gates, heads.end());
+    }
+    project_in_ = model.AddInput("qkv", std::move(parts));
     rotate_ = {.count = buffers.count,
                .shape = spec.shape,
                .qkv = project_in_.out,
                .clip = spec.clip,
                .epsilon = model.spec.epsilon,
-               .rotary = buffers.rotary,
+               .rotary = buffers.rotary.table,
                .cache_slots = buffers.cache_slots,
                .queries = model.Scratch<Bf16>("queries", queries)};
     attend_ = buffers.AttendWith(spec.shape, spec.scale, rotate_.queries,
                                  model.Scratch<Bf16>("attended", queries));
     attend_.window = spec.window;
+    if (spec.gated) {
+      gate_ = {buffers.count, project_in_.out.From(queries + 2 * keys), /*elementwise=*/true,
+               attend_.out};
+    }
     project_out_ = model.AddOutput(name(".o_proj.weight"), attend_.out);
 
     if (spec.sinks) attend_.sinks = model.AddVector({{name(".sinks"), {spec.shape.query_heads}}});
@@ -42,9 +50,8 @@ class AttentionBlock final : public Block {
     if (spec.output_bias) project_out_.bias = model.AddVector({{name(".o_proj.bias"), {hidden}}});
     if (spec.query_key_norm != AttentionSpec::QueryKeyNorm::kNone) {
       const bool each = spec.query_key_norm == AttentionSpec::QueryKeyNorm::kEachHead;
-      const int head = spec.shape.head_size;
-      rotate_.query_norm = model.AddVector({{name(".q_norm.weight"), {each ? head : queries}}});
-      rotate_.key_norm = model.AddVector({{name(".k_norm.weight"), {each ? head : keys}}});
+      rotate_.query_norm = model.AddNormWeight(name(".q_norm.weight"), each ? head : queries);
+      rotate_.key_norm = model.AddNormWeight(name(".k_norm.weight"), each ? head : keys);
     }
   }
 
@@ -56,6 +63,7 @@ class AttentionBlock final : public Block {
     pass.backend.Enqueue(project_in_);
     pass.backend.Enqueue(rotate);
     pass.backend.Enqueue(attend);
+    if (gate_) pass.backend.Enqueue(*gate_);
     pass.backend.Enqueue(project_out_);
   }
 
@@ -65,6 +73,7 @@ class AttentionBlock final : public Block {
   MatMul project_in_;
   RotateAndCache rotate_;
   Attend attend_;
+  std::optional<GateRows> gate_;
   MatMul project_out_;
 };
 

@@ -24,6 +24,7 @@ struct Pass {
   DeviceBytes cache;
   size_t page_bytes;
   Company company;
+  Sequences sequences;  // The model sets it.
 
   // For the layer whose part of a page starts at `offset`.
   LayerCache CacheFrom(size_t offset) const {
@@ -41,6 +42,9 @@ class Block {
 
 std::unique_ptr<Block> BuildBlock(const AttentionSpec& spec, ModelBuilder& model);
 std::unique_ptr<Block> BuildBlock(const LatentAttentionSpec& spec, ModelBuilder& model);
+std::unique_ptr<Block> BuildBlock(const SparseAttentionSpec& spec, ModelBuilder& model);
+std::unique_ptr<Block> BuildBlock(const DeltaNetSpec& spec, ModelBuilder& model);
+std::unique_ptr<Block> BuildBlock(const StreamsSpec& spec, ModelBuilder& model);
 std::unique_ptr<Block> BuildBlock(const MlpSpec& spec, ModelBuilder& model);
 std::unique_ptr<Block> BuildBlock(const MoeSpec& spec, ModelBuilder& model);
 

@@ -19,26 +19,18 @@ class LatentAttentionBlock final : public Block {
     const int first = spec.query_rank > 0 ? spec.query_rank : queries;
     const auto name = [&](const char* part) { return spec.prefix + part; };
 
-    project_in_ = {
-        .count = buffers.count,
-        .in = buffers.normalized,
-        .weights = model.AddMatrix(
-            {first + shape.head_size, hidden},
-            {{{name(spec.query_rank > 0 ? ".q_a_proj.weight" : ".q_proj.weight"), {first, hidden}},
-              {name(".kv_a_proj_with_mqa.weight"), {shape.head_size, hidden}}}}),
-        .out = model.Scratch<float>("latents", first + shape.head_size)};
+    project_in_ = model.AddInput(
+        "latents",
+        {{name(spec.query_rank > 0 ? ".q_a_proj.weight" : ".q_proj.weight"), {first, hidden}},
+         {name(".kv_a_proj_with_mqa.weight"), {shape.head_size, hidden}}});
     if (spec.query_rank > 0) {
       const RmsNorm norm{.count = buffers.count,
                          .in = project_in_.out,
                          .weight = model.AddVector({{name(".q_a_layernorm.weight"), {first}}}),
                          .epsilon = kLatentEpsilon,
                          .out = model.Scratch<Bf16>("query latents", first)};
-      expand_queries_ = {norm,
-                         {.count = buffers.count,
-                          .in = norm.out,
-                          .weights = model.AddMatrix(
-                              {queries, first}, {{{name(".q_b_proj.weight"), {queries, first}}}}),
-                          .out = model.Scratch<float>("projected queries", queries)}};
+      expand_queries_ = {norm, model.AddProduct(norm.out, "projected queries",
+                                                {{name(".q_b_proj.weight"), {queries, first}}})};
     }
     rotate_ = {.count = buffers.count,
                .shape = shape,
@@ -46,7 +38,7 @@ class LatentAttentionBlock final : public Block {
                .latents = project_in_.out.From(first),
                .norm = model.AddVector({{name(".kv_a_layernorm.weight"), {spec.latent_size}}}),
                .epsilon = kLatentEpsilon,
-               .rotary = buffers.rotary,
+               .rotary = buffers.rotary.table,
                .interleaved = spec.interleaved,
                .cache_slots = buffers.cache_slots,
                .plain_queries = model.Scratch<Bf16>("heads", spec.heads * spec.plain_size),

@@ -31,7 +31,8 @@ Mlp::Mlp(const MlpSpec& spec, ModelBuilder& model) {
          .gate_up = model.AddMatrix({inner, hidden, /*gated=*/true},
                                     {{{spec.prefix + ".gate_proj.weight", {inner, hidden}},
                                       {spec.prefix + ".up_proj.weight", {inner, hidden}}}}),
-         .out = model.Scratch<Bf16>("activations", inner)};
+         .out = model.Scratch<Bf16>("activations", inner),
+ .activation = model.spec.activation};
   down_ = model.AddOutput(spec.prefix + ".down_proj.weight", up_.out);
   if (spec.gate.empty()) return;
   const DeviceRows<float> gates = model.Scratch<float>("gates", 1);
@@ -39,7 +40,7 @@ Mlp::Mlp(const MlpSpec& spec, ModelBuilder& model) {
             .in = buffers.normalized,
             .weights = model.AddExactMatrix({1, hidden}, {{{spec.gate, {1, hidden}}}}),
             .out = gates},
-           {buffers.count, gates.values, up_.out}};
+           {buffers.count, gates, /*elementwise=*/false, up_.out}};
 }
 
 void Mlp::Enqueue(Backend& backend) const {

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 
 namespace shoal {
 namespace {
@@ -12,12 +13,27 @@ int WeightsPerExpert(const ModelSpec& spec) { return spec.expert_biases ? 3 : 2;
 
 }  // namespace
 
+Spelling Ungrouped(const std::string& name, int groups, std::initializer_list<int> widths,
+                   int inputs) {
+  int group_rows = 0;
+  for (const int width : widths) group_rows += width;
+  Spelling parts;
+  int first = 0;
+  for (const int width : widths) {
+    for (int group = 0; group < groups; ++group)
+      parts.push_back({name, {groups * group_rows, inputs}, -1, {group * group_rows + first, width}});
+    first += width;
+  }
+  return parts;
+}
+
 Matrix ModelBuilder::AddMatrix(MatrixShape shape, std::vector<Spelling> spellings) {
   const WeightFormat published = spec.published_format(spellings[0][0].name);
   const bool coded =
       IsCoded(published) && std::ranges::all_of(spellings[0], [&](const TensorPart& part) {
         return spec.published_format(part.name) == published;
       });
+  product_cost_ += int64_t{shape.rows()} * shape.inputs;
   shape.format = coded ? published : DenseFormat();
   return AddExactMatrix(shape, std::move(spellings));
 }
@@ -36,6 +52,15 @@ Matrix ModelBuilder::AddHeadMatrices(const MatrixShape& shape,
   return {shape, all};
 }
 
+MatMul ModelBuilder::AddProduct(DeviceRows<Bf16> in, const std::string& name, Spelling spelling) {
+  int outputs = 0;
+  for (const TensorPart& part : spelling) outputs += part.selected_rows();
+  return {.count = buffers.count,
+          .in = in,
+          .weights = AddMatrix({outputs, in.width}, {std::move(spelling)}),
+          .out = Scratch<float>(name, outputs)};
+}
+
 MatMul ModelBuilder::AddOutput(const std::string& name, DeviceRows<Bf16> in) {
   return {.count = buffers.count,
           .in = in,
@@ -52,18 +77,30 @@ Matrix ModelBuilder::AddExactMatrix(const MatrixShape& shape, std::vector<Spelli
   return matrix;
 }
 
-DeviceSpan<float> ModelBuilder::AddVector(Spelling spelling) {
+DeviceSpan<float> ModelBuilder::AddVector(Spelling spelling, Adjustment adjust) {
   size_t size = 0;
-  for (const TensorPart& part : spelling) size += part.shape[0];
+  for (const TensorPart& part : spelling)
+    size += static_cast<size_t>(part.selected_rows()) * part.stored_columns();
   const DeviceSpan<float> vector = weights_.Take<float>(size);
-  dense_.push_back({vector, {std::move(spelling)}});
+  dense_.push_back({vector, {std::move(spelling)}, adjust});
   return vector;
+}
+
+DeviceRows<float> ModelBuilder::AddTable(const TensorPart& part, int limit) {
+  const DeviceSpan<float> indices = AddVector({part});
+  dense_.back().index_limit = limit;
+  return {indices, part.stored_columns()};
+}
+
+DeviceSpan<float> ModelBuilder::AddNormWeight(const std::string& name, int size) {
+  const Adjustment add_one = [](float value) { return value + 1; };
+  return AddVector({{name, {size}}}, spec.norms_centred_on_zero ? add_one : nullptr);
 }
 
 RmsNorm ModelBuilder::AddNorm(const std::string& name) {
   return {.count = buffers.count,
-          .in = buffers.residual,
-          .weight = AddVector({{name, {spec.hidden_size}}}),
+          .in = buffers.block_input,
+          .weight = AddNormWeight(name, spec.hidden_size),
           .epsilon = spec.epsilon,
           .out = buffers.normalized};
 }
@@ -77,7 +114,13 @@ void ModelBuilder::AddExpert(ExpertId expert, ExpertSpellings spellings) {
 }
 
 size_t ModelBuilder::AddCache(const AttentionShape& shape) {
-  return std::exchange(page_bytes_, page_bytes_ + backend_.CacheBytes(shape));
+  AddAttentionCost(int64_t{shape.query_heads} * (shape.head_size + shape.value_size()));
+  return AddToPages(backend_.CacheBytes(shape));
+}
+
+int ModelBuilder::attention_depth() const {
+  return static_cast<int>(
+      std::clamp<int64_t>(product_cost_ / std::max<int64_t>(attention_cost_, 1), 1, 1 << 30));
 }
 
 absl::StatusOr<WeightTable> ModelBuilder::TakeTable() {
@@ -92,7 +135,7 @@ absl::StatusOr<WeightTable> ModelBuilder::TakeTable() {
   std::ranges::move(of_experts_, std::back_inserter(table.weights));
   for (Weight& weight : table.weights) {
     for (Spelling& spelling : weight.spellings) {
-      for (TensorPart& part : spelling) part.name.insert(0, spec.tensor_prefix);
+      for (TensorPart& part : spelling) absl::StrReplaceAll(spec.renames, &part.name);
     }
     const auto* matrix = std::get_if<Matrix>(&weight.place);
     if (matrix == nullptr) continue;

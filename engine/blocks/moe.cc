@@ -29,6 +29,10 @@ class MoeBlock final : public Block {
               .weights = model.Scratch<float>("expert weights", model.spec.top_k)};
     if (!spec.router_bias.empty()) score_.bias = model.AddVector({{spec.router_bias, {experts}}});
     if (!spec.ranking_bias.empty()) route_.bias = model.AddVector({{spec.ranking_bias, {experts}}});
+    if (!spec.table.empty()) {
+      route_.table = model.AddTable({spec.table, {model.spec.vocab_size, model.spec.top_k}}, experts);
+      route_.tokens = buffers_.tokens;
+    }
     if (spec.shared) shared_.emplace(*spec.shared, model);
     AddExperts(spec, layer_, model);
   }

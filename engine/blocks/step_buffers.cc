@@ -30,6 +30,11 @@ ExchangeBuffers TakeExchangeBuffers(const ModelSpec& spec, const StepLimits& lim
           .scratch = arena.Take<int32_t>(ScratchSize(spec.experts, assignments))};
 }
 
+RotaryBuffers TakeRotaryBuffers(const RotarySpec& spec, const StepLimits& limits, Arena& arena) {
+  const auto pairs = static_cast<int>(spec.frequencies.size());
+  return {arena.Take<float>(pairs), arena.TakeRows<float>(limits.max_tokens, 2 * pairs)};
+}
+
 }  // namespace
 
 StepBuffers::StepBuffers(const ModelSpec& spec, const ExpertGrid& grid, const StepLimits& limits,
@@ -41,7 +46,7 @@ StepBuffers::StepBuffers(const ModelSpec& spec, const ExpertGrid& grid, const St
       chunk_count(arena.Take<int32_t>(1)),
       chunks(arena.Take<Chunk>(limits.max_tokens)),
       page_table(arena.Take<int32_t>(std::min<int64_t>(
-          kMaxPages, int64_t{limits.max_sequences} * PagesFor(spec.max_positions)))),
+          kMaxPages, int64_t{limits.max_sequences} * PagesFor(spec.max_positions)) + kMaxPages * int64_t{spec.has_state()})),
       homes(arena.Take<int32_t>(grid.size())),
       held(arena.Take<int32_t>(grid.size())),
       tally(arena.Take<int32_t>(grid.size())),
@@ -54,9 +59,10 @@ StepBuffers::StepBuffers(const ModelSpec& spec, const ExpertGrid& grid, const St
                .to_send = arena.Take<Extent>(limits.max_members),
                .to_receive = arena.Take<Extent>(limits.max_members),
                .seats = arena.TakeRows<int32_t>(limits.max_tokens, spec.top_k)},
-      frequencies(arena.Take<float>(spec.rotary.frequencies.size())),
-      rotary(arena.TakeRows<float>(limits.max_tokens, 2 * static_cast<int>(frequencies.size()))),
+      rotary(TakeRotaryBuffers(spec.rotary, limits, arena)),
+      local_rotary(TakeRotaryBuffers(spec.local_rotary, limits, arena)),
       residual(arena.TakeRows<float>(limits.max_tokens, spec.hidden_size)),
+      block_input(spec.streams.balancing_rounds > 0 ? arena.TakeRows<float>(limits.max_tokens, spec.hidden_size) : residual),
       normalized(arena.TakeRows<Bf16>(limits.max_tokens, spec.hidden_size)),
       exchange(TakeExchangeBuffers(spec, limits, arena)) {}
 

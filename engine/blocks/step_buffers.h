@@ -22,6 +22,11 @@ struct ReplicaBuffers {
   DeviceRows<int32_t> seats;
 };
 
+struct RotaryBuffers {
+  DeviceSpan<float> frequencies;
+  DeviceRows<float> table;
+};
+
 // The device memory that all blocks share. Its addresses never change.
 struct StepBuffers {
   StepBuffers(const ModelSpec& spec, const ExpertGrid& grid, const StepLimits& limits,
@@ -51,9 +56,10 @@ struct StepBuffers {
   DeviceSpan<uint64_t> expert_nanoseconds;
 
   ReplicaBuffers replicas;
-  DeviceSpan<float> frequencies;
-  DeviceRows<float> rotary;
+  RotaryBuffers rotary;
+  RotaryBuffers local_rotary;
   DeviceRows<float> residual;
+  DeviceRows<float> block_input;  // The same, unless there are several streams.
   DeviceRows<Bf16> normalized;
   ExchangeBuffers exchange;
 };

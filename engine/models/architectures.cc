@@ -5,6 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "engine/models/coding.h"
 
 namespace shoal {
@@ -15,20 +16,10 @@ struct Architecture {
   ModelSpec (*describe)(ModelConfig&);
 };
 
-// Kimi K2's text model beside a vision tower.
-ModelSpec DescribeKimiK25(ModelConfig& config) {
-  ModelConfig text = config.Object("text_config");
-  ModelSpec spec = DescribeDeepseekV3(text);
-  spec.tensor_prefix = "language_model.";
-  for (SkippedPart& part : spec.skipped) part.prefix = spec.tensor_prefix + part.prefix;
-  for (const char* prefix : {"vision_tower.", "mm_projector."})
-    spec.skipped.push_back({prefix, "vision tower"});
-  return spec;
-}
-
 constexpr Architecture kArchitectures[] = {
     {"deepseek_v2", DescribeDeepseekV2},
     {"deepseek_v3", DescribeDeepseekV3},
+    {"deepseek_v4", DescribeDeepseekV4},
     {"glm4_moe", DescribeGlm4Moe},
     {"gpt_oss", DescribeGptOss},
     {"granitemoe", DescribeGraniteMoe},
@@ -37,7 +28,10 @@ constexpr Architecture kArchitectures[] = {
     {"mixtral", DescribeMixtral},
     {"olmoe", DescribeOlmoe},
     {"qwen2_moe", DescribeQwen2Moe},
+    {"qwen3_5_moe", DescribeQwen35Moe},
+    {"qwen3_5_moe_text", DescribeQwen35MoeText},
     {"qwen3_moe", DescribeQwen3Moe},
+    {"qwen3_next", DescribeQwen3Next},
 };
 
 }  // namespace
@@ -54,8 +48,9 @@ absl::StatusOr<ModelSpec> DescribeModel(std::string_view config_json) {
   }
   ModelSpec spec = architecture->describe(config);
   ModelConfig owner = config.Has("quantization_config") ? config : config.Object("text_config");
-  spec.published_format = [coding = Coding(owner), prefix = spec.tensor_prefix](
-                              const std::string& tensor) { return coding.FormatOf(prefix + tensor); };
+  spec.published_format = [coding = Coding(owner), renames = spec.renames](const std::string& tensor) {
+    return coding.FormatOf(absl::StrReplaceAll(tensor, renames));
+  };
   if (std::ranges::none_of(spec.blocks, [](const BlockSpec& block) {
         return std::holds_alternative<MoeSpec>(block);
       })) {

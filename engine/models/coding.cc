@@ -39,6 +39,10 @@ Coding::Coding(ModelConfig& config) {
     Require(settings, "weight_block_size", {"[128,128]"});
     exceptions_.Add(settings, settings.Texts("modules_to_not_convert"));
     exceptions_.Add(settings, settings.Texts("ignored_layers"));
+    // DeepSeek V4 leaves these two out without saying so.
+    exceptions_.Add(settings, {"compressor", "weights_proj"});
+    Require(config, "expert_dtype", {R"("fp4")", R"("fp8")"});
+    experts_in_fp4_ = config.Text("expert_dtype") == "fp4";
   } else if (method == "mxfp4") {
     format_ = WeightFormat::kMxfp4;
     targets_.Add(settings, {"experts"});
@@ -80,6 +84,7 @@ void Coding::ReadCompressedTensors(ModelConfig& config) {
 
 WeightFormat Coding::FormatOf(const std::string& tensor) const {
   const std::string module(absl::StripSuffix(tensor, ".weight"));
+  if (experts_in_fp4_ && absl::StrContains(module, ".experts.")) return WeightFormat::kMxfp4;
   const bool targeted =
       (targets_.names.empty() && targets_.patterns.empty()) || targets_.Contain(module);
   return targeted && !exceptions_.Contain(module) ? format_ : WeightFormat::kBf16;

@@ -32,6 +32,7 @@ class Coding {
   void ReadCompressedTensors(ModelConfig& config);
 
   WeightFormat format_ = WeightFormat::kBf16;
+  bool experts_in_fp4_ = false;
   Modules targets_;  // With none, all are.
   Modules exceptions_;
 };

@@ -35,7 +35,8 @@ std::string_view ExpertCountKey(const ModelConfig& config) {
 }
 
 RouteRule ReadRouteRule(ModelConfig& config, const ModelSpec& spec, RouteRule rule) {
-  const std::string scoring = !rule.softmax() ? "sigmoid" : "softmax";
+  constexpr const char* kScorings[] = {"softmax", "sigmoid", "sqrtsoftplus"};
+  const std::string scoring = kScorings[static_cast<int>(rule.scoring)];
   if (config.Text("scoring_func", scoring) != scoring)
     config.Refuse(absl::StrCat("scoring_func must be ", scoring, " for this model_type"));
   if (!rule.softmax()) {
@@ -81,7 +82,7 @@ Decoder::Decoder(ModelConfig& config, const FamilyDefaults& defaults) {
   // These are numbered on from the model's own layers.
   const int predictors = config.Count("num_nextn_predict_layers", kMaxLayers, 0);
   for (int layer = layers; layer < layers + predictors; ++layer)
-    spec.skipped.push_back({Name(layer, ""), "multi-token-prediction layers"});
+    spec.skipped.push_back({Name(layer, ""), std::string(kPredictionLayers)});
 }
 
 AttentionSpec Decoder::Attention(int layer) const {
@@ -132,13 +133,13 @@ int Decoder::Window(ModelConfig& config, std::optional<int> otherwise) const {
   return window < spec.max_positions ? window : 0;
 }
 
-bool Decoder::Slides(ModelConfig& config, int layer, bool otherwise) const {
+bool Decoder::HasType(ModelConfig& config, int layer, std::string_view type, bool otherwise) const {
   const std::vector<std::string> types = config.Texts("layer_types");
   if (types.empty()) return otherwise;
-  const std::string type = std::ssize(types) == layers ? types[layer] : "";
-  if (type != "sliding_attention" && type != "full_attention")
-    config.Refuse("layer_types must give each layer sliding_attention or full_attention");
-  return type == "sliding_attention";
+  const std::string given = std::ssize(types) == layers ? types[layer] : "";
+  if (given != type && given != "full_attention")
+    config.Refuse(absl::StrCat("layer_types must give each layer ", type, " or full_attention"));
+  return given == type;
 }
 
 }  // namespace shoal

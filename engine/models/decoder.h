@@ -11,6 +11,9 @@ namespace shoal {
 // Above any published model's widths.
 inline constexpr int kMaxWidth = 1 << 17;
 
+inline constexpr std::string_view kPredictionLayers = "multi-token-prediction layers";
+inline constexpr std::string_view kVisionTower = "vision tower";
+
 // What transformers assumes for a family when config.json is silent.
 struct FamilyDefaults {
   int max_positions;
@@ -48,8 +51,8 @@ class Decoder {
 
   // The sliding_window, or 0 if there is none or no context is longer.
   int Window(ModelConfig& config, std::optional<int> otherwise = std::nullopt) const;
-  // Whether layer_types gives the layer that window.
-  bool Slides(ModelConfig& config, int layer, bool otherwise) const;
+  // Whether layer_types gives the layer this type, and not full attention.
+  bool HasType(ModelConfig& config, int layer, std::string_view type, bool otherwise) const;
 
   ModelSpec spec;
   int layers = 0;

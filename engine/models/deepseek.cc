@@ -57,4 +57,14 @@ ModelSpec DescribeDeepseekV3(ModelConfig& config) {
       /*experts=*/256);
 }
 
+ModelSpec DescribeKimiK25(ModelConfig& config) {
+  ModelConfig text = config.Object("text_config");
+  ModelSpec spec = DescribeDeepseekV3(text);
+  spec.renames = {{"model.", "language_model.model."}, {"lm_head", "language_model.lm_head"}};
+  for (SkippedPart& part : spec.skipped) part.prefix.insert(0, "language_model.");
+  for (const char* prefix : {"vision_tower.", "mm_projector."})
+    spec.skipped.push_back({prefix, std::string(kVisionTower)});
+  return spec;
+}
+
 }  // namespace shoal

@@ -25,7 +25,7 @@ ModelSpec DescribeGptOss(ModelConfig& config) {
 
   for (int layer = 0; layer < decoder.layers; ++layer) {
     AttentionSpec attention = decoder.Attention(layer);
-    if (decoder.Slides(config, layer, /*otherwise=*/layer % 2 == 0))
+    if (decoder.HasType(config, layer, "sliding_attention", /*otherwise=*/layer % 2 == 0))
       attention.window = decoder.Window(config, 128);
     const MoeSpec moe{.norm = Decoder::Name(layer, "post_attention_layernorm.weight"),
                       .router = {Decoder::Name(layer, "mlp.router.weight")},

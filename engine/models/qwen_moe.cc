@@ -12,7 +12,79 @@ BlockSpec QwenFeedForward(ModelConfig& config, int layer, int dense_size, const 
   return Decoder::Mlp(layer, config.Size("intermediate_size", kMaxWidth, dense_size));
 }
 
+MoeSpec QwenSharedMoe(ModelConfig& config, int layer, bool renormalize, int shared_size) {
+  MoeSpec moe = Decoder::Moe(layer, renormalize);
+  moe.shared = {
+      .prefix = Decoder::Name(layer, "mlp.shared_expert"),
+      .intermediate_size = config.Size("shared_expert_intermediate_size", kMaxWidth, shared_size),
+      .gate = Decoder::Name(layer, "mlp.shared_expert_gate.weight")};
+  return moe;
+}
+
+DeltaShape ReadDeltaShape(ModelConfig& config) {
+  const DeltaShape shape{
+      .key_heads = config.Size("linear_num_key_heads", 256, 16),
+      .value_heads = config.Size("linear_num_value_heads", 256, 32),
+      .key_size = config.Size("linear_key_head_dim", kMaxDeltaHeadSize, 128),
+      .value_size = config.Size("linear_value_head_dim", kMaxDeltaHeadSize, 128)};
+  if (shape.value_heads % shape.key_heads != 0)
+    config.Refuse("linear_num_value_heads must be a multiple of linear_num_key_heads");
+  if ((shape.key_size | shape.value_size) % 16 != 0)
+    config.Refuse("linear_key_head_dim and linear_value_head_dim must be multiples of 16");
+  return shape;
+}
+
+// Mostly linear attention. The first such family groups those projections by head.
+ModelSpec DescribeQwenHybrid(ModelConfig& config, bool first_family) {
+  Decoder decoder(config, {.max_positions = 32768,
+                           .epsilon = 1e-6,
+                           .rope_theta = 1e4,
+                           .experts = first_family ? 512 : 256,
+                           .top_k = first_family ? 10 : 8,
+                           .kv_heads = 2,
+                           .head_size = 256,
+                           .rotated_share = 0.25});
+  ModelSpec& spec = decoder.spec;
+  spec.expert_size = config.Size("moe_intermediate_size", kMaxWidth, 512);
+  spec.norms_centred_on_zero = true;
+  spec.skipped.push_back({"mtp.", std::string(kPredictionLayers)});
+  decoder.attention.query_key_norm = AttentionSpec::QueryKeyNorm::kEachHead;
+  decoder.attention.gated = true;
+  config.RefuseIfSet("attention_bias");
+
+  DeltaNetSpec linear{.shape = ReadDeltaShape(config),
+                      .taps = config.Size("linear_conv_kernel_dim", 16, 4),
+                      .grouped = first_family};
+  if (linear.taps < 2) config.Refuse("linear_conv_kernel_dim must be at least 2");
+  const int interval = config.Size("full_attention_interval", kMaxWidth, 4);
+  for (int layer = 0; layer < decoder.layers; ++layer) {
+    linear.norm = decoder.Attention(layer).norm;
+    linear.prefix = Decoder::Name(layer, "linear_attn");
+    if (decoder.HasType(config, layer, "linear_attention", (layer + 1) % interval != 0)) {
+      spec.blocks.emplace_back(linear);
+    } else {
+      spec.blocks.emplace_back(decoder.Attention(layer));
+    }
+    const MoeSpec moe =
+        QwenSharedMoe(config, layer, !first_family || config.Flag("norm_topk_prob", true), 512);
+    spec.blocks.push_back(first_family ? QwenFeedForward(config, layer, 5632, moe) : moe);
+  }
+  return spec;
+}
+
 }  // namespace
+
+ModelSpec DescribeQwen3Next(ModelConfig& config) { return DescribeQwenHybrid(config, true); }
+ModelSpec DescribeQwen35MoeText(ModelConfig& config) { return DescribeQwenHybrid(config, false); }
+
+ModelSpec DescribeQwen35Moe(ModelConfig& config) {
+  ModelConfig text = config.Object("text_config");
+  ModelSpec spec = DescribeQwen35MoeText(text);
+  spec.tied_embeddings = config.Flag("tie_word_embeddings", spec.tied_embeddings);
+  spec.renames = {{"model.", "model.language_model."}};
+  spec.skipped.push_back({"model.visual.", std::string(kVisionTower)});
+  return spec;
+}
 
 ModelSpec DescribeQwen2Moe(ModelConfig& config) {
   Decoder decoder(config, {.max_positions = 32768,
@@ -29,15 +101,11 @@ ModelSpec DescribeQwen2Moe(ModelConfig& config) {
   for (int layer = 0; layer < decoder.layers; ++layer) {
     AttentionSpec attention = decoder.Attention(layer);
     if (config.Flag("use_sliding_window") &&
-        decoder.Slides(config, layer,
+        decoder.HasType(config, layer, "sliding_attention",
                        layer % 2 == 0 && layer < config.Count("max_window_layers", kMaxWidth, 28))) {
       attention.window = decoder.Window(config, 4096);
     }
-    MoeSpec moe = Decoder::Moe(layer, config.Flag("norm_topk_prob"));
-    moe.shared = {.prefix = Decoder::Name(layer, "mlp.shared_expert"),
-                  .intermediate_size =
-                      config.Size("shared_expert_intermediate_size", kMaxWidth, 5632),
-                  .gate = Decoder::Name(layer, "mlp.shared_expert_gate.weight")};
+    const MoeSpec moe = QwenSharedMoe(config, layer, config.Flag("norm_topk_prob"), 5632);
     spec.blocks.insert(spec.blocks.end(), {attention, QwenFeedForward(config, layer, 5632, moe)});
   }
   return spec;

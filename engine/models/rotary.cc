@@ -49,6 +49,30 @@ void ApplyYarn(ModelConfig& rope, double theta, ModelSpec& spec) {
       static_cast<int>(std::clamp<double>(trained * factor, spec.max_positions, kMaxPositions));
 }
 
+std::vector<float> Frequencies(ModelConfig& config, int rotated, double theta) {
+  if (theta <= 1) config.Refuse("rope_theta must be above 1");
+  std::vector<float> frequencies;
+  for (int index = 0; index < rotated; index += 2) {
+    const float exponent = static_cast<float>(index) / static_cast<float>(rotated);
+    frequencies.push_back(1 / static_cast<float>(std::pow(theta, exponent)));
+  }
+  return frequencies;
+}
+
+void ReadScaled(ModelConfig& rope, int rotated, double theta, ModelSpec& spec) {
+  spec.rotary.frequencies = Frequencies(rope, rotated, theta);
+  const std::string type = rope.Text("rope_type", rope.Text("type", "default"));
+  if (type == "linear") {
+    const auto factor = static_cast<float>(rope.Positive("factor"));
+    for (float& frequency : spec.rotary.frequencies) frequency /= factor;
+  } else if (type == "yarn") {
+    ApplyYarn(rope, theta, spec);
+  } else if (type != "default") {
+    rope.Refuse(
+        absl::StrCat("the rope type '", type, "' is not supported; default, linear and yarn are"));
+  }
+}
+
 }  // namespace
 
 void ReadRotary(ModelConfig& config, int head_size, double default_theta, double default_share,
@@ -62,23 +86,16 @@ void ReadRotary(ModelConfig& config, int head_size, double default_theta, double
   } else if (share > 1 || rotated == 0 || rotated % 2 != 0) {
     config.Refuse("partial_rotary_factor must leave an even part of a head");
   }
-  const double theta = rope.Positive("rope_theta", config.Positive("rope_theta", default_theta));
-  if (theta <= 1) config.Refuse("rope_theta must be above 1");
-  for (int index = 0; index < rotated; index += 2) {
-    const float exponent = static_cast<float>(index) / static_cast<float>(rotated);
-    spec.rotary.frequencies.push_back(1 / static_cast<float>(std::pow(theta, exponent)));
-  }
+  ReadScaled(rope, rotated,
+             rope.Positive("rope_theta", config.Positive("rope_theta", default_theta)), spec);
+}
 
-  const std::string type = rope.Text("rope_type", rope.Text("type", "default"));
-  if (type == "linear") {
-    const auto factor = static_cast<float>(rope.Positive("factor"));
-    for (float& frequency : spec.rotary.frequencies) frequency /= factor;
-  } else if (type == "yarn") {
-    ApplyYarn(rope, theta, spec);
-  } else if (type != "default") {
-    config.Refuse(
-        absl::StrCat("the rope type '", type, "' is not supported; default, linear and yarn are"));
-  }
+void ReadTwoRotaries(ModelConfig& config, int rotated, ModelSpec& spec) {
+  if (config.Has("rope_parameters")) config.Refuse("rope_parameters must be given as rope_scaling");
+  spec.local_rotary.frequencies = Frequencies(config, rotated, config.Positive("rope_theta", 1e4));
+  ModelConfig rope = config.Object("rope_scaling");
+  ReadScaled(rope, rotated, config.Positive("compress_rope_theta", 1.6e5), spec);
+  spec.rotary.scale = 1;
 }
 
 }  // namespace shoal

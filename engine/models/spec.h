@@ -1,9 +1,11 @@
 // A model as plain data: which blocks it has, and what their tensors are called.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -27,6 +29,7 @@ struct AttentionSpec {
   float clip = 0;
   int window = 0;
   bool sinks = false;
+  bool gated = false;  // Each query head is followed by gates for its result.
 };
 
 // Keys and values of all heads come from one latent for each token, and a part that is rotated.
@@ -43,6 +46,38 @@ struct LatentAttentionSpec {
   float scale = 1;
 
   AttentionShape shape() const { return {heads, 1, latent_size + rotated_size, latent_size}; }
+};
+
+struct SparseAttentionSpec {
+  std::string norm;
+  std::string prefix;
+  int heads = 0;
+  int head_size = 0;
+  int query_rank = 0;
+  int output_groups = 0;
+  int output_rank = 0;
+  int window = 0;
+  int ratio = 0;  // Of tokens to summaries, if there are any.
+  int index_heads = 0;
+  int index_size = 0;
+  int most_chosen = 0;
+
+  // Summaries of few tokens overlap, and are too many to attend to all.
+  bool indexed() const { return ratio == 4; }
+};
+
+struct DeltaNetSpec {
+  std::string norm;
+  std::string prefix;
+  DeltaShape shape;
+  int taps = 0;
+  bool grouped = false;  // Whether projections have their rows by key head, and not by kind.
+};
+
+// Comes before each other block, and before the head, if there are several residual streams.
+struct StreamsSpec {
+  std::string prefix;
+  bool last = false;
 };
 
 struct MlpSpec {
@@ -67,6 +102,7 @@ struct MoeSpec {
   std::vector<std::string> router;
   std::string router_bias;  // Optional, as is the next.
   std::string ranking_bias;
+  std::string table;  // If named, it has the experts for each token.
   RouteRule rule;
   float scale = 1;  // Of the routed experts' sum.
   std::vector<SeparateNames> separate;
@@ -76,7 +112,7 @@ struct MoeSpec {
   std::optional<MlpSpec> shared;
 };
 
-using BlockSpec = std::variant<AttentionSpec, LatentAttentionSpec, MlpSpec, MoeSpec>;
+using BlockSpec = std::variant<AttentionSpec, LatentAttentionSpec, SparseAttentionSpec, DeltaNetSpec, StreamsSpec, MlpSpec, MoeSpec>;
 
 struct RotarySpec {
   std::vector<float> frequencies;
@@ -93,7 +129,10 @@ struct ModelSpec {
   float embedding_scale = 1;
   float residual_scale = 1;
   float logit_scale = 1;
+  bool norms_centred_on_zero = false;
   RotarySpec rotary;
+  RotarySpec local_rotary;  // If layers that see only a window have their own.
+  StreamRule streams;
 
   // The same in every MoE block.
   int experts = 0;
@@ -103,7 +142,8 @@ struct ModelSpec {
   Activation activation;
 
   std::vector<BlockSpec> blocks;
-  std::string tensor_prefix;  // Of every name in the blocks.
+  // Parts of the names in the blocks, and what the checkpoint has in their place.
+  std::vector<std::pair<std::string, std::string>> renames;
   std::vector<SkippedPart> skipped;
 
   // How the checkpoint has the matrix of a linear layer.
@@ -111,6 +151,13 @@ struct ModelSpec {
       [](const std::string& /*tensor*/) { return WeightFormat::kBf16; };
   // What experts that are not coded become as they are loaded.
   WeightFormat format = WeightFormat::kBf16;
+
+  bool has_state() const {
+    return std::ranges::any_of(blocks, [](const BlockSpec& block) {
+      return std::holds_alternative<SparseAttentionSpec>(block) ||
+             std::holds_alternative<DeltaNetSpec>(block);
+    });
+  }
 };
 
 }  // namespace shoal

@@ -49,8 +49,8 @@ absl::StatusOr<Safetensors::Tensor> ParseTensor(Json& entry, size_t data_bytes) 
   static const std::map<std::string, std::pair<Safetensors::Type, size_t>> types = {
       {"BF16", {kBf16, 2}}, {"F16", {kF16, 2}},   {"F32", {kF32, 4}},    {"F64", {kF64, 8}},
       {"I32", {kI32, 4}},   {"I64", {kI64, 8}},   {"BOOL", {kOther, 1}}, {"U8", {kU8, 1}},
-      {"I8", {kOther, 1}},  {"U16", {kOther, 2}}, {"I16", {kOther, 2}},  {"U32", {kOther, 4}},
-      {"U64", {kOther, 8}}, {"F8_E4M3", {kFp8, 1}}};
+      {"I8", {kI8, 1}},  {"U16", {kOther, 2}}, {"I16", {kOther, 2}},  {"U32", {kOther, 4}},
+      {"U64", {kOther, 8}}, {"F8_E4M3", {kFp8, 1}}, {"F8_E8M0", {kExponent, 1}}};
   const auto name = entry["dtype"].get<std::string>();
   const auto type = types.find(name);
   if (type == types.end()) {
@@ -158,7 +158,9 @@ absl::Status Safetensors::Read(const Tensor& tensor, size_t first, absl::Span<do
     case Type::kI64:
       return convert(std::vector<int64_t>(out.size()));
     case Type::kFp8:
+    case Type::kExponent:
     case Type::kU8:
+    case Type::kI8:
     case Type::kOther:
       return absl::UnimplementedError("its type is not I32, I64 or floating point of 16 bits or more");
     default:
@@ -168,6 +170,12 @@ absl::Status Safetensors::Read(const Tensor& tensor, size_t first, absl::Span<do
 
 absl::Status Safetensors::Read(const Tensor& tensor, size_t first, absl::Span<float> out) const {
   if (tensor.type == Type::kF32) return ReadRaw(tensor, first, out);
+  if (!IsWeightType(tensor.type)) {
+    std::vector<double> numbers(out.size());
+    ABSL_RETURN_IF_ERROR(Read(tensor, first, absl::MakeSpan(numbers)));
+    std::ranges::transform(numbers, out.begin(), [](double x) { return static_cast<float>(x); });
+    return absl::OkStatus();
+  }
   std::vector<uint16_t> halves(out.size());
   ABSL_RETURN_IF_ERROR(ReadRaw(tensor, first, absl::MakeSpan(halves)));
   std::ranges::transform(halves, out.begin(), [&](uint16_t bits) {

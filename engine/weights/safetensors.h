@@ -19,7 +19,7 @@ using TensorShape = std::vector<int64_t>;
 // The tensors of a checkpoint, in one file or many. Immutable.
 class Safetensors {
  public:
-  enum class Type { kBf16, kF16, kF32, kF64, kI32, kI64, kFp8, kU8, kOther };
+  enum class Type { kBf16, kF16, kF32, kF64, kI32, kI64, kFp8, kExponent, kU8, kI8, kOther };
 
   static constexpr bool IsWeightType(Type type) { return type <= Type::kF32; }
 
@@ -43,7 +43,7 @@ class Safetensors {
   // The paths, sizes and times of the files.
   std::string identity() const;
 
-  // All convert elements, starting at `first`. Only the first can read what is not a weight.
+  // All convert elements, starting at `first`. Only the last needs them to be weights.
   absl::Status Read(const Tensor& tensor, size_t first, absl::Span<double> out) const;
   absl::Status Read(const Tensor& tensor, size_t first, absl::Span<float> out) const;
   absl::Status Read(const Tensor& tensor, size_t first, absl::Span<Bf16> out) const;

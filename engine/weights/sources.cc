@@ -38,7 +38,7 @@ class CheckpointWeights final : public WeightSource {
               "tensor ", part.name, " is not in the format that quantization_config gives it"));
         }
         for (const Safetensors::Tensor* tensor : stored.tensors()) used.insert(tensor);
-        const Selection rows = part.rows.count > 0 ? part.rows : Selection{0, stored.rows()};
+        const Selection rows{part.rows.first, part.selected_rows(), part.rows.step};
         pieces.push_back({std::move(stored), rows, part.columns});
       }
     }
@@ -169,6 +169,11 @@ class DummyWeights final : public WeightSource {
       // Large biases would send every token to the same experts.
       const bool norm = weight.spellings[0][0].name.ends_with(".weight");
       std::ranges::fill(ElementsOf<float>(out), norm ? 1.0F : 0.0F);
+      // A table's indices are spread evenly.
+      for (size_t at = 0; weight.index_limit > 0 && at < out.size() / sizeof(float); ++at) {
+        ElementsOf<float>(out)[at] =
+            static_cast<float>((offset / sizeof(float) + at) % weight.index_limit);
+      }
       return absl::OkStatus();
     }
     const size_t row_bytes = weight.row_bytes();

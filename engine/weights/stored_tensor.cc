@@ -15,7 +15,7 @@ namespace {
 using TensorType = Safetensors::Type;
 
 constexpr int kFp8Block = 128;
-constexpr int kMxfp4ExponentBias = 127;
+constexpr int kExponentBias = 127;
 
 const Safetensors::Tensor* TensorNamed(const Safetensors& files, const std::string& name) {
   const auto found = files.tensors().find(name);
@@ -27,6 +27,14 @@ absl::Status Unfit(std::string_view name, const Words&... words) {
   return absl::InvalidArgumentError(absl::StrCat("tensor ", name, " ", words...));
 }
 
+bool AreExponents(const Safetensors::Tensor& scales) {
+  return scales.type == TensorType::kU8 || scales.type == TensorType::kExponent;
+}
+
+std::string SiblingOf(const std::string& name, std::string_view last) {
+  return absl::StrCat(absl::StripSuffix(name, ".weight"), last);
+}
+
 std::string Shown(const TensorShape& shape) { return "[" + absl::StrJoin(shape, ", ") + "]"; }
 
 }  // namespace
@@ -36,11 +44,7 @@ bool StoredTensor::Exists(const Safetensors& files, const std::string& name) {
 }
 
 StoredTensor::StoredTensor(const Safetensors& files, const TensorPart& part)
-    : files_(&files), name_(part.name), entry_(std::max(part.index, 0)) {
-  const size_t first_axis = part.index < 0 ? 0 : 1;
-  rows_ = static_cast<int>(part.shape[first_axis]);
-  columns_ = part.shape.size() > first_axis + 1 ? static_cast<int>(part.shape.back()) : 1;
-}
+    : files_(&files), name_(part.name), entry_(std::max(part.index, 0)), rows_(part.stored_rows()), columns_(part.stored_columns()) {}
 
 absl::StatusOr<StoredTensor> StoredTensor::Find(const Safetensors& files, const TensorPart& part) {
   if (!Exists(files, part.name)) {
@@ -70,6 +74,12 @@ absl::Status StoredTensor::FindValues(TensorShape shape) {
     shape.push_back(16);
   } else if (values_->type == TensorType::kFp8) {
     format_ = WeightFormat::kFp8;
+  } else if (values_->type == TensorType::kI8 &&
+             files_->tensors().contains(SiblingOf(name_, ".scale"))) {
+    format_ = WeightFormat::kMxfp4;
+    shape.back() /= 2;
+  } else if (name_.ends_with(".tid2eid")) {
+    typed = values_->type == TensorType::kI32 || values_->type == TensorType::kI64;
   } else {
     typed = Safetensors::IsWeightType(values_->type);
   }
@@ -85,13 +95,15 @@ absl::Status StoredTensor::FindValues(TensorShape shape) {
 }
 
 absl::Status StoredTensor::FindScales(const TensorShape& stack) {
-  const bool exponents = format_ == WeightFormat::kMxfp4;
-  std::string name =
-      absl::StrCat(absl::StripSuffix(name_, "_blocks"), exponents ? "_scales" : "_scale");
-  if (files_->tensors().contains(name + "_inv")) name += "_inv";
+  std::string name = name_ + "_scale";
+  for (const std::string& other : {name + "_inv", SiblingOf(name_, ".scale"),
+                                   absl::StrCat(absl::StripSuffix(name_, "_blocks"), "_scales")}) {
+    if (files_->tensors().contains(other)) name = other;
+  }
   scales_ = TensorNamed(*files_, name);
-  if (scales_ == nullptr) return Unfit(name_, "has no scales in ", name);
-  if (exponents ? scales_->type != TensorType::kU8 : !Safetensors::IsWeightType(scales_->type)) {
+  if (scales_ == nullptr) return Unfit(name_, "has no scales beside it");
+  if (!AreExponents(*scales_) &&
+      (format_ == WeightFormat::kMxfp4 || !Safetensors::IsWeightType(scales_->type))) {
     return Unfit(name, "has the type ", scales_->type_name, ", which is not supported there");
   }
 
@@ -121,11 +133,11 @@ absl::StatusOr<std::vector<float>> StoredTensor::ReadScales(int first_row, int r
   const int first = first_row / rows_per_scale_;
   const size_t start = (entry_ * CeilDiv(rows_, rows_per_scale_) + first) * across;
   std::vector<float> scales((CeilDiv(first_row + rows, rows_per_scale_) - first) * across);
-  if (format_ == WeightFormat::kMxfp4) {
+  if (AreExponents(*scales_)) {
     std::vector<uint8_t> exponents(scales.size());
     ABSL_RETURN_IF_ERROR(files_->ReadRaw(*scales_, start, absl::MakeSpan(exponents)));
     std::ranges::transform(exponents, scales.begin(), [](int exponent) {
-      return std::ldexp(1.0F, exponent - kMxfp4ExponentBias);
+      return std::ldexp(1.0F, exponent - kExponentBias);
     });
   } else {
     ABSL_RETURN_IF_ERROR(files_->Read(*scales_, start, absl::MakeSpan(scales)));

@@ -19,7 +19,6 @@ class StoredTensor {
 
   // kBf16 stands for any type of floating point.
   WeightFormat format() const { return format_; }
-  int rows() const { return rows_; }
   int columns() const { return columns_; }
   std::vector<const Safetensors::Tensor*> tensors() const { return {values_, scales_}; }
 

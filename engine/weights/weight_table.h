@@ -29,21 +29,33 @@ struct TensorPart {
   int index = -1;
   Selection rows;                    // With no count, all.
   std::optional<Selection> columns;  // If set, the part has these columns as its rows.
+
+  // Of the tensor or its entry. A vector has one column.
+  int stored_rows() const { return static_cast<int>(shape[index < 0 ? 0 : 1]); }
+  int stored_columns() const {
+    return shape.size() > (index < 0 ? 1 : 2) ? static_cast<int>(shape.back()) : 1;
+  }
+  int selected_rows() const { return rows.count > 0 ? rows.count : stored_rows(); }
 };
 
 // One way in which checkpoints store a weight: as these parts, end to end.
 using Spelling = std::vector<TensorPart>;
 
+using Adjustment = float (*)(float value);
+
 // What a model needs from a checkpoint, and where on the device it goes.
 struct Weight {
   std::variant<Matrix, DeviceSpan<float>> place;
   std::vector<Spelling> spellings;
+  Adjustment adjust = nullptr;  // If set, it changes a vector as that is loaded.
+  int index_limit = 0;          // If set, the vector holds indices below this.
 
   bool is_matrix() const { return std::holds_alternative<Matrix>(place); }
   WeightFormat format() const {
     return is_matrix() ? std::get<Matrix>(place).shape.format : WeightFormat::kBf16;
   }
-  // As a source gives it: a matrix in a RowReader's rows, and a vector in rows of one float.
+  // As a source gives it: a matrix in a RowReader's rows, and a vector in floats, by the rows of
+  // its tensors.
   size_t source_bytes() const;
   size_t row_bytes() const;
 };

@@ -28,7 +28,7 @@ absl::StatusOr<Budget> Budget::Plan(const CoordinatorOptions& options, const Foo
   budget.standby_ = options.group.standby;
   budget.cores_ = host.cores;
   budget.threads_ = options.threads;
-  budget.kv_pages_ = PagesFor(options.kv_cache_tokens);
+  budget.kv_pages_ = options.kv_cache_tokens > 0 ? footprint.PagesOf(options.kv_cache_tokens) : 0;
   budget.shared_ = options.worker_memory == 0;
   budget.local_memory_ = budget.shared_ ? host.memory : options.worker_memory;
 
@@ -46,7 +46,7 @@ absl::StatusOr<Budget> Budget::Plan(const CoordinatorOptions& options, const Foo
     const size_t weights =
         (footprint.fixed + CeilDiv(grid.size(), workers) * footprint.expert) * copies;
     const int wanted = std::max(options.max_model_len, 1);
-    const size_t kv = PagesFor(wanted) * footprint.page;
+    const size_t kv = footprint.PagesOf(wanted) * footprint.page;
     if (weights + kv > budget.local_memory_) {
       return absl::ResourceExhaustedError(absl::StrFormat(
           "too little memory: %s %s for weights and workspace and %s for the KV of %d tokens, but "
@@ -72,7 +72,7 @@ absl::StatusOr<Budget> Budget::Plan(const CoordinatorOptions& options, const Foo
     const size_t others =
         budget.shared_ ? room : grid.size() * footprint.expert / workers * (workers - copies);
     const auto pages = static_cast<int64_t>((room - std::min(room / 2, others)) / footprint.page);
-    fitting = std::min(fitting, std::max<int64_t>(pages, 1) * kPageTokens);
+    fitting = std::min(fitting, std::max<int64_t>(pages - footprint.state_pages, 1) * kPageTokens);
   }
   budget.max_model_len_ = options.max_model_len > 0
                               ? options.max_model_len

@@ -26,7 +26,7 @@ class Budget {
                                      const HostResources& host);
 
   int max_model_len() const { return max_model_len_; }
-  int least_kv_pages() const { return PagesFor(max_model_len_); }
+  int least_kv_pages() const { return footprint_.PagesOf(max_model_len_); }
   size_t local_memory() const { return local_memory_; }
   // KV leaves room for this many more experts on each worker, for them to move into.
   int spare_slots() const { return spare_slots_; }

@@ -204,7 +204,7 @@ TEST_P(KernelTest, GateRows) {
                              .Rounded(kExpError + kBf16Error));
     }
     const Floats out = Invariant(kRows, [&](Piece piece) {
-      const GateRows op{Count(piece.rows), Put(piece.Of(gates)),
+      const GateRows op{Count(piece.rows), DeviceRows<float>{Put(piece.Of(gates)), 1}, /*elementwise=*/false,
                         PutBf16(piece.Of(values, width), width)};
       backend->Enqueue(op);
       return Get(op.values);
