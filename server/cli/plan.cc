@@ -57,6 +57,7 @@ void PrintPlanAsJson(const MemoryPlan& plan, const CoordinatorOptions& options) 
                     {"experts_per_layer", plan.grid.experts},
                     {"expert_bytes", plan.expert_bytes},
                     {"kv_bytes_per_token", plan.kv_bytes_per_token},
+                    {"state_bytes", plan.state_bytes},
                     {"memory_bytes", plan.memory_bytes},
                     {"shared_memory", plan.shared_memory},
                     {"fewest_workers", or_null(plan.fewest_workers)},
@@ -75,6 +76,7 @@ void PrintPlanAsText(const MemoryPlan& plan, const CoordinatorOptions& options) 
        absl::StrFormat("%d layers of %d, at %s each", plan.grid.layers, plan.grid.experts,
                        Amount(plan.expert_bytes)));
   line("KV", plan.kv_bytes_per_token, "for each token");
+  if (plan.state_bytes > 0) line("State", plan.state_bytes, "for each running request, from the KV");
   line("Memory", plan.memory_bytes,
        plan.shared_memory ? "for all cpu workers of this machine; --worker-memory plans for others"
                           : absl::StrCat("for each ", DeviceName(options), " worker"));

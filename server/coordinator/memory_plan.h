@@ -31,6 +31,7 @@ struct MemoryPlan {
   ExpertGrid grid;
   size_t expert_bytes = 0;  // Of one.
   size_t kv_bytes_per_token = 0;
+  size_t state_bytes = 0;  // Of a running sequence, besides.
 
   size_t memory_bytes = 0;
   bool shared_memory = false;  // All workers draw on it, instead of each having that much.
