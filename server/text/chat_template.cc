@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
@@ -32,7 +33,9 @@ constexpr std::string_view kContinuationTag = "CONTINUE_FINAL_MESSAGE_TAG ";
 
 Text UserText(std::string_view bytes) { return Text(bytes, /*from_user=*/true); }
 
-Value UserValue(const Json& json, int depth = 0) {
+enum class Keys { kAsGiven, kSorted };
+
+Value UserValue(const Json& json, Keys keys = Keys::kAsGiven, int depth = 0) {
   jinja::CheckNesting(depth);
   if (json.is_string()) return UserText(json.get_ref<const std::string&>());
   if (json.is_boolean()) return json.get<bool>();
@@ -41,14 +44,18 @@ Value UserValue(const Json& json, int depth = 0) {
   if (json.is_number_float()) return json.get<double>();
   if (json.is_array()) {
     jinja::List items;
-    for (const Json& item : json) items.Append(UserValue(item, depth + 1));
+    for (const Json& item : json) items.Append(UserValue(item, keys, depth + 1));
     return items;
   }
   if (!json.is_object()) return nullptr;
-  Dict dict;
+  std::vector<std::pair<std::string_view, const Json*>> members;
   for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) {
-    dict.Set(UserText(key), UserValue(item, depth + 1));
+    members.emplace_back(key, &item);
   }
+  if (keys == Keys::kSorted) std::ranges::sort(members);
+  Dict dict;
+  for (const auto& [key, item] : members)
+    dict.Set(UserText(key), UserValue(*item, keys, depth + 1));
   return dict;
 }
 
@@ -99,7 +106,6 @@ void AddConversation(const Conversation& conversation, bool knows_developer, Dic
     messages.Append(std::move(message));
   }
   variables.Set("messages", messages);
-  variables.Set("tools", UserValue(conversation.tools));
   variables.Set("documents", nullptr);
   variables.Set("add_generation_prompt", conversation.add_generation_prompt);
   if (conversation.variables.is_null()) return;
@@ -162,6 +168,7 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
     ABSL_ASSIGN_OR_RETURN(loaded->for_tools_, Program::Parse(*files.for_tools));
   }
   loaded->special_tokens_ = std::move(files.special_tokens);
+  loaded->sorts_tools_ = files.sorts_tools;
   return loaded;
 }
 
@@ -171,6 +178,8 @@ absl::StatusOr<MarkedText> ChatTemplate::Render(const Conversation& conversation
   ABSL_RETURN_IF_ERROR(jinja::WithinLimits([&] {
     Dict variables;
     for (const auto& [name, token] : special_tokens_) variables.Set(Text(name), Text(token));
+    variables.Set("tools",
+                  UserValue(conversation.tools, sorts_tools_ ? Keys::kSorted : Keys::kAsGiven));
     AddConversation(conversation, program.knows_developer, variables);
     Text prompt = jinja::Interpreter::Render(program.root, variables);
     if (conversation.continue_final_message) {

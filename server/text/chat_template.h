@@ -46,6 +46,7 @@ class ChatTemplate {
   std::unique_ptr<const Program> standard_;
   std::unique_ptr<const Program> for_tools_;  // Null unless the checkpoint has one of its own.
   std::map<std::string, std::string> special_tokens_;
+  bool sorts_tools_ = false;
   std::string source_;
 };
 

@@ -139,4 +139,13 @@ absl::StatusOr<Json> ReadJsonFile(const std::filesystem::path& path) {
   return absl::InvalidArgumentError(absl::StrCat(path.string(), ": ", document.status().message()));
 }
 
+absl::StatusOr<Json> ReadOptionalObject(const std::filesystem::path& path) {
+  absl::StatusOr<Json> json = ReadJsonFile(path);
+  if (absl::IsNotFound(json.status())) return Json::object();
+  if (json.ok() && !json->is_object()) {
+    return absl::InvalidArgumentError(absl::StrCat(path.string(), " must hold an object"));
+  }
+  return json;
+}
+
 }  // namespace shoal

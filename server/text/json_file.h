@@ -20,4 +20,7 @@ absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path);
 
 absl::StatusOr<nlohmann::ordered_json> ReadJsonFile(const std::filesystem::path& path);
 
+// A file that is missing counts as an empty object.
+absl::StatusOr<nlohmann::ordered_json> ReadOptionalObject(const std::filesystem::path& path);
+
 }  // namespace shoal

@@ -49,6 +49,47 @@ CONVERSATIONS = [
     {"messages": TOOL_CHAT[:3], "tools": TOOLS, "add_generation_prompt": True},
 ]
 
+AWKWARD_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "chart",
+        "description": "",
+        "parameters": {
+            "properties": {
+                "scale": {"type": ["number", "null"], "default": 1.0},
+                "unit": {"type": "string", "enum": ["m", "ft"], "default": "m"},
+                "mark": {"oneOf": [{"type": "string", "default": "é"}, {"type": "boolean"}]},
+                "area": {"type": "object", "properties": {"items": {"type": "array"}}},
+                "legs": {"type": "array", "items": {"type": "object"}, "nullable": True},
+            }
+        },
+    },
+}
+CALL_AS_TEXT = CALL | {"function": {"name": "tide", "arguments": '{"port":"Å"}'}}
+# What only the templates of reasoning models and agents tell apart.
+AGENT_CONVERSATIONS = [
+    {
+        "messages": messages,
+        "tools": [*TOOLS, AWKWARD_TOOL] if variables else None,
+        "add_generation_prompt": messages[-1]["role"] != "assistant",
+        "variables": variables,
+    }
+    for messages in (
+        CHAT[:2],
+        [CHAT[0], *CHAT],
+        TOOL_CHAT[:3],
+        TOOL_CHAT[:4],
+        [TOOL_CHAT[0], says("assistant", None, tool_calls=[CALL_AS_TEXT]), TOOL_CHAT[2]],
+        [TOOL_CHAT[0], says("assistant", "Hm", tool_calls=[CALL_AS_TEXT] * 2), *TOOL_CHAT[2:]],
+        [TOOL_CHAT[0], says("assistant", "Hm", tool_calls=[CALL] * 2), *TOOL_CHAT[2:3] * 2],
+    )
+    for variables in (
+        {},
+        {"thinking": True, "enable_thinking": True, "reasoning_effort": "high"},
+        {"thinking": False, "enable_thinking": False, "builtin_tools": ["browser", "python"]},
+    )
+]
+
 # Each renders every conversation.
 CHAT_TEMPLATES = [
     "{{ messages }} {{ tools }} {{ documents }} {{ eos_token }} {{ enable_thinking }}"
@@ -84,6 +125,29 @@ CHAT_TEMPLATES = [
     {{- eos_token }}
 {% endfor %}
 {{ state.calls }} {{ state.question }} {{ strftime_now('%Y') | length }}
+""",
+    """\
+{% if thinking is not defined %}{% set thinking = enable_thinking | default(false) %}{% endif %}
+{{ tools | tojson(separators=(',', ':')) if tools }}{{ reasoning_effort or 'medium' }}
+{% set seen = namespace(answer=-1) %}
+{% for i in range(messages | length - 1, -1, -1) %}
+    {% if messages[i].role == 'assistant' and not messages[i].get('tool_calls') %}
+        {% set seen.answer = i %}{% break %}
+    {% endif %}
+{% endfor %}
+{% for turn in messages[:seen.answer + 1] + messages[seen.answer + 1:] %}
+    {{- turn.get('name') or turn['role'] }}:{{ messages[loop.index:] | length }}
+    {%- if 'thinking' in turn and loop.index0 > seen.answer %}{{ turn.thinking.strip() }}{% endif %}
+    {%- if turn.content is string %}{{ turn.content.split('</think>', 1)[-1] | tojson }}{% endif %}
+    {% for call in turn.tool_calls or [] %}
+        {% if call.function %}{% set call = call.function %}{% endif %}
+        {{ 'functions.' + call.name + ':' + loop.index0 | string }}
+        {% for key, value in call.arguments.items() if call.arguments is mapping %}
+            {{ key }} {{ value | tojson(ensure_ascii=False) if value is not string else value }}
+        {% endfor %}
+    {% endfor %}
+{% endfor %}
+{{- '<think>' if thinking else '</think>' }}
 """,
 ]
 

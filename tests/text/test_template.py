@@ -13,6 +13,7 @@ from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from harness.published import published
 from harness.server import DEFAULT_MODEL, PATIENCE, SHOAL
 from text import template_cases as cases
 
@@ -92,6 +93,27 @@ def test_published_templates(model):
 @pytest.mark.parametrize("conversation", cases.CONVERSATIONS)
 def test_chat_templates(render, conversation):
     assert_all_match(render(cases.CHAT_TEMPLATES, conversation))
+
+
+@pytest.mark.parametrize("folder", published("chat_template.jinja"), ids=str)
+def test_templates_at_hand(render, folder):
+    source = (folder / "chat_template.jinja").read_text()
+    tokens = {"bos_token": "<s>"}
+    rendered = 0
+    for conversation in cases.CONVERSATIONS + cases.AGENT_CONVERSATIONS:
+        conversation = conversation | {"variables": tokens | conversation.get("variables", {})}
+        ((_, text, answer),) = render([source], conversation)
+        # Each template refuses some form of a call's arguments.
+        assert answer.get("text") == text and "load_error" not in answer, (conversation, answer)
+        rendered += text is not None
+    assert rendered > 12
+
+
+def test_kimis_tokenizer_class_sorts_the_keys_of_tools(checkpoint):
+    config = {"tokenizer_class": "TikTokenTokenizer", "chat_template": "{{ tools | tojson }}"}
+    (checkpoint / "tokenizer_config.json").write_text(json.dumps(config))
+    (answer,) = ask_probe([{"checkpoint": checkpoint, "tools": cases.TOOLS, **CHAT}])
+    assert answer["text"] == json.dumps(cases.TOOLS, sort_keys=True, ensure_ascii=False)
 
 
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")

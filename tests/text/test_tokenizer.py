@@ -10,8 +10,10 @@ from huggingface_hub import snapshot_download
 from tokenizer_styles import ADDED, SPECIAL, STYLES, build
 from transformers import AutoTokenizer
 
+from harness.published import published
 from harness.server import DEFAULT_MODEL, PATIENCE, SHOAL
 
+PROBE = SHOAL.with_name("tokenizer_probe")
 PUBLISHED = [DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-135M-Instruct"]
 SAMPLES = [
     "",
@@ -51,19 +53,32 @@ def random_texts(count, extra):
     return ["".join(fragment() for _ in range(generator.randint(1, 12))) for _ in range(count)]
 
 
-class Pair:
-    """One checkpoint's tokenizer in transformers and in Shoal."""
+def character_texts():
+    points = [*range(0xD800), *range(0xF900, 0x20000), *range(0x20000, 0x110000, 61)]
+    # The neighbours show a character's class, and how it composes and is ordered among marks.
+    texts = [f"a{c}\u0334{c}1{c} {c}!\u0345{c}\uac00{c}" for c in map(chr, points)]
+    return ["".join(texts[i : i + 16]) for i in range(0, len(texts), 16)]
 
-    def __init__(self, folder):
+
+class Pair:
+    """One checkpoint's tokenizer in Shoal and in a reference, which is transformers unless told."""
+
+    def __init__(self, folder, reference=None):
         self.folder = folder
-        self.reference = AutoTokenizer.from_pretrained(folder)
+        self.reference = reference or AutoTokenizer.from_pretrained(folder)
+
+    @property
+    def markers(self):
+        return MARKERS + [token.content for token in self.reference.added_tokens_decoder.values()]
+
+    @property
+    def control(self):
         added = self.reference.added_tokens_decoder
-        self.markers = MARKERS + [token.content for token in added.values()]
-        self.control = {i: token.content for i, token in added.items() if token.content[0] == "<"}
+        return {i: token.content for i, token in added.items() if token.content[0] == "<"}
 
     def ask(self, requests):
         lines = subprocess.run(
-            [SHOAL.with_name("tokenizer_probe"), self.folder],
+            [PROBE, self.folder],
             input="".join(json.dumps(request) + "\n" for request in requests).encode(),
             stdout=subprocess.PIPE,
             check=True,
@@ -100,8 +115,10 @@ class Pair:
                 assert text == self.reference.decode(ids, skip_special_tokens=skip), ids
 
 
-@pytest.fixture(scope="module", params=[*PUBLISHED, *STYLES])
+@pytest.fixture(scope="module", params=[*PUBLISHED, *STYLES, *published("tokenizer.json")], ids=str)
 def pair(request, tmp_path_factory):
+    if isinstance(request.param, Path):
+        return Pair(request.param)
     if request.param in PUBLISHED:
         return Pair(snapshot_download(request.param, allow_patterns="*.json"))
     return Pair(build(STYLES[request.param], CORPUS, tmp_path_factory.mktemp("tokenizer")))
@@ -154,7 +171,4 @@ def test_a_million_repeats_encode_alike(pair):
 
 @pytest.mark.slow
 def test_every_character_encodes_alike(pair):
-    points = [*range(0xD800), *range(0xF900, 0x20000), *range(0x20000, 0x110000, 61)]
-    # The neighbours show a character's class, and how it composes and is ordered among marks.
-    texts = [f"a{c}\u0334{c}1{c} {c}!\u0345{c}\uac00{c}" for c in map(chr, points)]
-    pair.check_ids([("".join(texts[i : i + 16]), "", "") for i in range(0, len(texts), 16)])
+    pair.check_ids([(text, "", "") for text in character_texts()])

@@ -98,7 +98,11 @@ STYLES = {
         model_type="deepseek_v3",
         config={"tokenizer_class": "LlamaTokenizerFast", "add_bos_token": True},
     ),
-    "deepseek_v2": Style(pre.Sequence([_byte_level(*DEEPSEEK_V2), pre.Digits()])),
+    "deepseek_v2": Style(
+        pre.Sequence([_byte_level(*DEEPSEEK_V2), pre.Digits()]),
+        model_type="deepseek_v2",
+        config={"tokenizer_class": "LlamaTokenizerFast", "add_bos_token": True, "bos_token": "<s>"},
+    ),
     "inverted": Style(_byte_level(LLAMA3, behavior="removed", invert=True), norm.NFD()),
     # A space before every word shows each cut, even where no merge would have crossed it.
     "visible_cuts": Style(
@@ -126,6 +130,20 @@ STYLES = {
             "added_tokens_decoder": LISTED,
             "additional_special_tokens": ["<s>", "<listed>", "<new>"],
         },
+    ),
+    "qwen2_moe": Style(_byte_level(LLAMA3), model_type="qwen2_moe"),
+    "glm4_moe": Style(
+        _byte_level(LLAMA3),
+        model={"ignore_merges": True},
+        model_type="glm4_moe",
+        config={"tokenizer_class": "PreTrainedTokenizer", "added_tokens_decoder": LISTED},
+    ),
+    "gpt_oss": Style(
+        _byte_level(O200K),
+        post_processor=processors.ByteLevel(),
+        model={"ignore_merges": True},
+        model_type="gpt_oss",
+        config={"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>"},
     ),
     "olmoe": Style(_byte_level(O200K), post_processor=BOS, model_type="olmoe"),
     "gpt2_class": Style(

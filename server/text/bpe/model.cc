@@ -142,6 +142,17 @@ absl::Status Model::AddMerge(std::string_view left, std::string_view right) {
   return absl::OkStatus();
 }
 
+void Model::MergeByRank() {
+  for (const auto& [spelling, id] : vocabulary_) {
+    const std::string_view token = spelling;
+    for (size_t cut = 1; cut < token.size(); ++cut) {
+      const int32_t left = Find(token.substr(0, cut));
+      const int32_t right = left == kNone ? kNone : Find(token.substr(cut));
+      if (right != kNone) merges_[Pair(left, right)] = {static_cast<uint32_t>(id), id};
+    }
+  }
+}
+
 void Model::Encode(const Words& words, bool from_user, std::vector<int32_t>& ids) const {
   WordEncoder encoder(*this, from_user);
   for (const ByteRange range : words.ranges) encoder.Encode(Part(words.text, range), ids);

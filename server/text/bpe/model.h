@@ -35,6 +35,9 @@ class Model {
   // Merges are added in order of priority.
   absl::Status AddMerge(std::string_view left, std::string_view right);
 
+  // In place of a list of merges: any two tokens that spell a third merge, the lowest id first.
+  void MergeByRank();
+
   void MarkAsControl(int32_t id) { control_.insert(id); }
 
   // Appends to `ids`. With `from_user`, no merge gives a control token.

@@ -29,16 +29,6 @@ constexpr const char* kUnsupportedFlags[] = {
     "split_special_tokens", "fix_mistral_regex",
     "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"};
 
-// A file that is missing counts as an empty object.
-absl::StatusOr<Json> ReadSettings(const std::filesystem::path& path) {
-  absl::StatusOr<Json> settings = ReadJsonFile(path);
-  if (absl::IsNotFound(settings.status())) return Json::object();
-  if (settings.ok() && !settings->is_object()) {
-    return absl::InvalidArgumentError(absl::StrCat(path.string(), " is not a JSON object"));
-  }
-  return settings;
-}
-
 // Returns null for a key that is missing.
 const Json& Field(const Json& object, std::string_view key) {
   static const Json kNull;
@@ -93,9 +83,10 @@ absl::StatusOr<std::map<int64_t, Json>> ListedTokens(const std::filesystem::path
     }
     return tokens;
   }
-  ABSL_ASSIGN_OR_RETURN(const Json names, ReadSettings(checkpoint / "special_tokens_map.json"));
+  ABSL_ASSIGN_OR_RETURN(const Json names,
+                        ReadOptionalObject(checkpoint / "special_tokens_map.json"));
   config.update(names);
-  ABSL_ASSIGN_OR_RETURN(const Json ids, ReadSettings(checkpoint / "added_tokens.json"));
+  ABSL_ASSIGN_OR_RETURN(const Json ids, ReadOptionalObject(checkpoint / "added_tokens.json"));
   for (const auto& [content, id] : ids.get_ref<const Json::object_t&>()) {
     tokens[id.get_ref<const uint64_t&>()]["content"] = content;
   }
@@ -163,9 +154,8 @@ Json AddedTokens(const TokenizerClass& python_class, const Json& in_file,
 
 }  // namespace
 
-absl::Status ApplyOverrides(const std::filesystem::path& checkpoint, Json& document) {
-  ABSL_ASSIGN_OR_RETURN(const Json model_config, ReadSettings(checkpoint / "config.json"));
-  ABSL_ASSIGN_OR_RETURN(Json config, ReadSettings(checkpoint / "tokenizer_config.json"));
+absl::Status ApplyOverrides(const std::filesystem::path& checkpoint, Json& config, Json& document) {
+  ABSL_ASSIGN_OR_RETURN(const Json model_config, ReadOptionalObject(checkpoint / "config.json"));
   for (const char* flag : kUnsupportedFlags) {
     if (Field(config, flag) == true) {
       return absl::InvalidArgumentError(absl::StrCat(flag, " is not supported"));

@@ -10,6 +10,7 @@
 #include "nlohmann/json.hpp"
 #include "server/text/bpe/overrides.h"
 #include "server/text/bpe/stages.h"
+#include "server/text/bpe/tiktoken.h"
 #include "server/text/json_file.h"
 
 namespace shoal::bpe {
@@ -144,15 +145,9 @@ absl::Status Within(std::string_view place, const Read& read) {
   }
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Pipeline>> LoadPipeline(const std::filesystem::path& checkpoint) {
-  const std::filesystem::path file = checkpoint / "tokenizer.json";
-  ABSL_ASSIGN_OR_RETURN(Json document, ReadJsonFile(file));
-  if (!document.contains("model")) return Invalid(file.string(), " has no \"model\"");
-  ABSL_RETURN_IF_ERROR(
-      Within(checkpoint.string(), [&] { return ApplyOverrides(checkpoint, document); }));
-
+// `document` is as in tokenizer.json, and `file` is what to blame.
+absl::StatusOr<std::unique_ptr<Pipeline>> BuildPipeline(Json& document,
+                                                        const std::filesystem::path& file) {
   // Each section may need those above it.
   constexpr std::pair<const char*, absl::Status (*)(const Json&, Pipeline&)> kSections[] = {
       {"model", ReadModel},
@@ -171,6 +166,31 @@ absl::StatusOr<std::unique_ptr<Pipeline>> LoadPipeline(const std::filesystem::pa
     token.bytes = pipeline->decoder.TokenBytes(token.spelling, /*is_first_token=*/false);
   }
   return pipeline;
+}
+
+absl::StatusOr<std::unique_ptr<Pipeline>> LoadTiktoken(const std::filesystem::path& file,
+                                                       const Json& config) {
+  ABSL_ASSIGN_OR_RETURN(const std::string ranks, ReadTextFile(file));
+  Json document;
+  ABSL_RETURN_IF_ERROR(
+      Within(file.string(), [&] { return TranslateTiktoken(ranks, config, document); }));
+  ABSL_ASSIGN_OR_RETURN(auto pipeline, BuildPipeline(document, file));
+  pipeline->model.MergeByRank();
+  return pipeline;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Pipeline>> LoadPipeline(const std::filesystem::path& checkpoint) {
+  ABSL_ASSIGN_OR_RETURN(Json config, ReadOptionalObject(checkpoint / "tokenizer_config.json"));
+  if (DeclaresTiktoken(config)) return LoadTiktoken(checkpoint / "tiktoken.model", config);
+
+  const std::filesystem::path file = checkpoint / "tokenizer.json";
+  ABSL_ASSIGN_OR_RETURN(Json document, ReadJsonFile(file));
+  if (!document.contains("model")) return Invalid(file.string(), " has no \"model\"");
+  ABSL_RETURN_IF_ERROR(
+      Within(checkpoint.string(), [&] { return ApplyOverrides(checkpoint, config, document); }));
+  return BuildPipeline(document, file);
 }
 
 }  // namespace shoal::bpe

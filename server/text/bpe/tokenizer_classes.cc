@@ -67,10 +67,8 @@ struct Registration {
 };
 
 constexpr Registration kRegistrations[] = {
-    {"granitemoe", &kAsInFile},
-    {"mixtral", &kAsInFile},
-    {"olmoe", &kGptNeoX},
-    {"qwen3_moe", &kQwen2},
+    {"glm4_moe", &kAsInFile}, {"granitemoe", &kAsInFile}, {"mixtral", &kAsInFile},
+    {"olmoe", &kGptNeoX},     {"qwen2_moe", &kQwen2},     {"qwen3_moe", &kQwen2},
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "nlohmann/json.hpp"
+#include "server/text/bpe/tiktoken.h"
 #include "server/text/json_file.h"
 
 namespace shoal {
@@ -15,15 +16,6 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Path = std::filesystem::path;
 using NamedSources = std::map<std::string, TemplateSource>;
-
-absl::StatusOr<Json> ReadOptionalObject(const Path& path) {
-  absl::StatusOr<Json> json = ReadJsonFile(path);
-  if (absl::IsNotFound(json.status())) return Json::object();
-  if (json.ok() && !json->is_object()) {
-    return absl::InvalidArgumentError(absl::StrCat(path.string(), " must hold an object"));
-  }
-  return json;
-}
 
 // Null unless `object` has such a member and it is a string.
 const std::string* FindString(const Json& object, std::string_view key) {
@@ -72,6 +64,7 @@ absl::StatusOr<TemplateFiles> ReadTemplateFiles(const Path& checkpoint,
   TemplateFiles files;
   const Path config_path = checkpoint / "tokenizer_config.json";
   ABSL_ASSIGN_OR_RETURN(const Json config, ReadOptionalObject(config_path));
+  files.sorts_tools = bpe::DeclaresTiktoken(config);
   AddSpecialTokens(config, "_token", files);
   if (!config.contains("added_tokens_decoder")) {  // Only then is the older file in force.
     ABSL_ASSIGN_OR_RETURN(const Json map,

@@ -19,6 +19,7 @@ struct TemplateFiles {
   TemplateSource standard;
   std::optional<TemplateSource> for_tools;
   std::map<std::string, std::string> special_tokens;  // By names such as "bos_token".
+  bool sorts_tools = false;  // Kimi's tokenizer class orders their keys before it renders them.
 };
 
 // Looks where transformers does, unless `file` is given. Fails with NotFound only if there is no
