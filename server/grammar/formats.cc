@@ -23,9 +23,9 @@ absl::StatusOr<Format> Schema(const nlohmann::ordered_json& schema) {
                 {"max_whitespace_cnt", kMaxWhitespace}};
 }
 
-absl::StatusOr<Format> TaggedSchema(const nlohmann::ordered_json& schema) {
+absl::StatusOr<Format> TaggedSchema(const nlohmann::ordered_json& schema, std::string_view style) {
   ABSL_ASSIGN_OR_RETURN(Format format, Schema(schema));
-  format["style"] = "qwen_xml";
+  format["style"] = style;
   return format;
 }
 
@@ -58,8 +58,12 @@ Format Items(const Format& item, const Format& separator, bool many) {
   return Sequence({item, {{"type", "star"}, {"content", Sequence({separator, item})}}});
 }
 
-Format TextThrough(std::string_view end) {
-  return {{"type", "tag"}, {"begin", ""}, {"content", {{"type", "any_text"}}}, {"end", end}};
+Format TextWithout(absl::Span<const std::string_view> barred) {
+  return {{"type", "any_text"}, {"excludes", std::vector(barred.begin(), barred.end())}};
+}
+
+Format TextThrough(std::string_view end, absl::Span<const std::string_view> barred) {
+  return {{"type", "tag"}, {"begin", ""}, {"content", TextWithout(barred)}, {"end", end}};
 }
 
 Format TextWith(const std::vector<std::string_view>& openers, const Format& body, bool many) {

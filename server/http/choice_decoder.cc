@@ -15,8 +15,7 @@ Detokenizer DetokenizerFor(const CompletionRequest& request, const ServedModel& 
                            const TokenizedPrompt& prompt) {
   // The parser must see its markers, and the text must be all that the grammar has matched.
   const bool matched = request.wanted_grammar.has_value();
-  const bool parsed =
-      request.output_rules.calls != nullptr || request.output_rules.reasoning != nullptr;
+  const bool parsed = request.output_rules.parses();
   const absl::Span<const std::string_view> markers = model.output_format.markers;
   return {*model.tokenizer, request.skip_special_tokens, !prompt.ends_mid_text && !matched,
           markers.first(matched || parsed ? markers.size() : 0)};
@@ -29,7 +28,7 @@ ChoiceDecoder::ChoiceDecoder(const CompletionRequest& request, const ServedModel
       prompt_(request.prompt_of(index)),
       detokenizer_(DetokenizerFor(request, model, prompt_)),
       stop_scanner_(request.stop_strings),
-      parser_(request.output_rules),
+      parser_(OutputParser::For(request.output_rules)),
       delta_{.index = index, .first = true} {
   if (request.echo) EchoPrompt(*model.tokenizer);
 }
@@ -79,16 +78,16 @@ void ChoiceDecoder::AddGenerated(OutputToken token, bool is_stop_token) {
 
 void ChoiceDecoder::AddText(const std::string& piece) {
   characters_ += CountCharacters(piece);
-  parser_.Push(stop_scanner_.Push(piece, generated_ > request_.sampling.min_tokens),
-               delta_.message);
+  parser_->Push(stop_scanner_.Push(piece, generated_ > request_.sampling.min_tokens),
+                delta_.message);
   if (stop_scanner_.stopped()) End(FinishReason::kStop);
 }
 
 void ChoiceDecoder::End(FinishReason finish) {
-  parser_.Push(stop_scanner_.Finish(), delta_.message);
-  parser_.Finish(delta_.message);
+  parser_->Push(stop_scanner_.Finish(), delta_.message);
+  parser_->Finish(delta_.message);
   delta_.finish = finish;
-  delta_.made_calls = parser_.made_calls();
+  delta_.made_calls = parser_->made_calls();
 }
 
 ChoiceDelta ChoiceDecoder::TakeDelta() {

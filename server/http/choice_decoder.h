@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -55,7 +56,7 @@ class ChoiceDecoder {
   const TokenizedPrompt& prompt_;
   Detokenizer detokenizer_;
   StopScanner stop_scanner_;
-  OutputParser parser_;
+  std::unique_ptr<OutputParser> parser_;
   ChoiceDelta delta_;
   int generated_ = 0;
   int64_t characters_ = 0;  // Including those that the scanner holds back.

@@ -37,6 +37,10 @@ class Text final : public Endpoint {
     if (!ReadToolUse(fields).tools.empty()) {
       fields.Reject("tools", "is supported only by /v1/chat/completions", "unsupported_parameter");
     }
+    if (fields.Find("reasoning_effort") != nullptr) {
+      fields.Reject("reasoning_effort", "is supported only by /v1/chat/completions",
+                    "unsupported_parameter");
+    }
     request.wanted_grammar = ReadWantedGrammar(fields, {}, request.output_rules);
     request.prompts = ReadRawPrompts(fields, model, vocab_size);
   }
@@ -82,6 +86,20 @@ class Text final : public Endpoint {
   }
 };
 
+OutputRules RulesAfter(const TokenizedPrompt& prompt, const OutputFormat& format,
+                       const ToolUse& use) {
+  using enum TokenizedPrompt::Reasoning;
+  const bool may_reason = prompt.reasoning == kAhead || prompt.reasoning == kOpen;
+  OutputRules rules{.calls = use.tools.empty() ? nullptr : format.calls,
+                    .reasoning = may_reason ? format.reasoning : nullptr,
+                    .harmony = format.harmony,
+                    .starts_reasoning = prompt.reasoning == kOpen,
+                    .follows_reasoning = prompt.reasoning == kJustClosed,
+                    .continues_content = prompt.ends_mid_text};
+  if (rules.calls != nullptr && rules.calls->tags != nullptr) rules.schemas = SchemasOf(use);
+  return rules;
+}
+
 class Chat final : public Endpoint {
  public:
   Chat()
@@ -112,15 +130,8 @@ class Chat final : public Endpoint {
           "none; see --chat-template",
           "unsupported_parameter");
     }
-    using enum TokenizedPrompt::Reasoning;
-    const auto reasoning = request.prompts.emplace_back(ReadChatPrompt(fields, model)).reasoning;
-    request.output_rules = {
-        .calls = use.tools.empty() ? nullptr : model.output_format.calls,
-        .reasoning = reasoning == kOver ? nullptr : model.output_format.reasoning,
-        .starts_reasoning = reasoning == kOpen};
-    if (const CallFormat* calls = request.output_rules.calls; calls != nullptr && calls->tagged) {
-      request.output_rules.schemas = SchemasOf(use);
-    }
+    const TokenizedPrompt& prompt = request.prompts.emplace_back(ReadChatPrompt(fields, model));
+    request.output_rules = RulesAfter(prompt, model.output_format, use);
     request.include_reasoning = fields.Bool("include_reasoning").value_or(true);
     request.wanted_grammar = ReadWantedGrammar(fields, use, request.output_rules);
   }

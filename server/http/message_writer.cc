@@ -4,11 +4,16 @@
 #include <string_view>
 
 #include "absl/random/random.h"
+#include "server/text/numbered_call_id.h"
 
 namespace shoal {
 namespace {
 
-std::string NewCallId(const CallFormat& format) {
+std::string NewCallId(const CompletionRequest& request, int index, std::string_view name) {
+  const CallFormat& format = *request.output_rules.calls;
+  if (format.numbered()) {
+    return NumberedCallId{name, request.prompts.front().next_call_number + index}.ToString();
+  }
   constexpr std::string_view kLetters =
       "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
   absl::BitGen random;
@@ -22,7 +27,7 @@ std::string NewCallId(const CallFormat& format) {
 void WriteCall(const CompletionRequest& request, const CallDelta& call, JsonWriter& json) {
   if (request.stream) json.Field("index", call.index);
   if (call.name) {
-    json.Field("id", NewCallId(*request.output_rules.calls));
+    json.Field("id", NewCallId(request, call.index, *call.name));
     json.Field("type", "function");
   }
   json.Key("function").Object([&] {

@@ -5,10 +5,12 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "nlohmann/json.hpp"
 #include "server/http/api_limits.h"
+#include "server/http/history.h"
 #include "server/text/chat_template.h"
 #include "server/text/json_file.h"
 
@@ -129,7 +131,38 @@ TokenizedPrompt::Reasoning ReasoningAfter(const MarkedText& prompt, const Served
   if (format == nullptr) return kOver;
   const std::string_view text = absl::StripTrailingAsciiWhitespace(prompt.text);
   if (text.ends_with(format->opener)) return kOpen;
-  return continues || text.ends_with(format->closer) ? kOver : kAhead;
+  if (continues) return kOver;
+  if (prompt.text.ends_with(format->closer)) return kJustClosed;
+  return text.ends_with(format->closer) ? kOver : kAhead;
+}
+
+void ReadReasoningEffort(Fields& fields, const ServedModel& model, Conversation& conversation) {
+  constexpr std::string_view kName = "reasoning_effort";
+  const std::optional<std::string_view> effort = fields.String(kName);
+  if (!effort || !fields.status().ok()) return;
+  if (!absl::StrContains(model.chat_template->source(), kName)) {
+    return fields.Reject(kName, "is not supported by this model's chat template",
+                         "unsupported_parameter");
+  }
+  if (model.output_format.harmony && effort != "low" && effort != "medium" && effort != "high") {
+    return fields.Reject(kName, "must be 'low', 'medium' or 'high' for this model");
+  }
+  conversation.variables[kName] = *effort;
+}
+
+absl::StatusOr<MarkedText> RenderChat(const ChatTemplate& chat_template,
+                                      Conversation& conversation) {
+  // Most templates take arguments as an object. Those that join them to a string fail on one.
+  const auto has_calls = [](const Json& message) { return message.contains("tool_calls"); };
+  if (std::ranges::none_of(conversation.messages, has_calls))
+    return chat_template.Render(conversation);
+  Json as_sent = conversation.messages;
+  const bool parsed_arguments = ParseToolArguments(conversation.messages);
+  absl::StatusOr<MarkedText> text = chat_template.Render(conversation);
+  if (text.ok() || !parsed_arguments) return text;
+  conversation.messages = std::move(as_sent);
+  absl::StatusOr<MarkedText> retried = chat_template.Render(conversation);
+  return retried.ok() ? retried : text;
 }
 
 }  // namespace
@@ -179,17 +212,14 @@ TokenizedPrompt ReadChatPrompt(Fields& fields, const ServedModel& model) {
                   "needs a chat template, and this model has none; start the server with "
                   "--chat-template, or use /v1/completions");
   }
+  ReadReasoningEffort(fields, model, conversation);
   if (!fields.status().ok()) return {};
 
-  // Most templates take arguments as an object. Those that join them to a string fail on one.
-  const bool parsed_arguments = ParseToolArguments(conversation.messages);
-  absl::StatusOr<MarkedText> text = model.chat_template->Render(conversation);
-  if (!text.ok() && parsed_arguments) {
-    conversation.messages = ReadMessages(fields);
-    if (auto retried = model.chat_template->Render(conversation); retried.ok()) {
-      text = std::move(retried);
-    }
-  }
+  const OutputFormat& format = model.output_format;
+  if (format.harmony) FitToHarmony(conversation);
+  const bool numbers_calls = format.calls != nullptr && format.calls->numbered();
+  const int64_t next_call_number = numbers_calls ? NumberCalls(conversation) : 0;
+  const absl::StatusOr<MarkedText> text = RenderChat(*model.chat_template, conversation);
   if (!text.ok()) {
     fields.Reject("messages", absl::StrCat("cannot be rendered: ", text.status().message()));
     return {};
@@ -197,7 +227,8 @@ TokenizedPrompt ReadChatPrompt(Fields& fields, const ServedModel& model) {
   // The template writes any BOS itself.
   return {.tokens = Encode(fields, "messages", model, *text, false),
           .ends_mid_text = continues,
-          .reasoning = ReasoningAfter(*text, model, continues)};
+          .reasoning = ReasoningAfter(*text, model, continues),
+          .next_call_number = next_call_number};
 }
 
 }  // namespace shoal

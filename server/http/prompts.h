@@ -1,6 +1,7 @@
 // Turns the `prompt` or `messages` of a request into tokens. Problems are recorded in `fields`.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,7 +17,8 @@ struct TokenizedPrompt {
   std::optional<std::string> text;  // Set if it was sent as a string.
   bool ends_mid_text = true;        // False if the output starts a new message.
   // Where a chat's prompt leaves the model. A template may open or close its reasoning for it.
-  enum class Reasoning { kAhead, kOpen, kOver } reasoning = Reasoning::kOver;
+  enum class Reasoning { kAhead, kOpen, kJustClosed, kOver } reasoning = Reasoning::kOver;
+  int64_t next_call_number = 0;  // If the model numbers its calls.
 };
 
 // `prompt` is a string, an array of token ids, or an array of either.

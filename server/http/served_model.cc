@@ -10,6 +10,7 @@
 #include "nlohmann/json.hpp"
 #include "server/http/api_error.h"
 #include "server/text/chat_template.h"
+#include "server/text/harmony.h"
 #include "server/text/json_file.h"
 
 namespace shoal {
@@ -32,6 +33,14 @@ void ReadGenerationConfig(Fields& fields, ServedModel& model) {
   ReadDistribution(fields, model.default_sampling);
   if (!fields.Bool("do_sample").value_or(true)) model.default_sampling.temperature = 0;
   model.default_max_tokens = fields.Int("max_new_tokens", 1);
+}
+
+// Not every copy of gpt-oss lists both, and without <|call|> it would make up the call's result.
+void AddHarmonyStopTokens(ServedModel& model) {
+  for (const std::string_view spelling : harmony::kStopTokens) {
+    const auto ids = model.tokenizer->Encode({std::string(spelling)}, /*add_special_tokens=*/false);
+    if (ids.ok() && ids->size() == 1) model.eos_tokens.push_back(ids->front());
+  }
 }
 
 absl::Status ReadIfPresent(const std::filesystem::path& path, void (*read)(Fields&, ServedModel&),
@@ -68,6 +77,7 @@ absl::StatusOr<ServedModel> ServedModel::Load(const HttpOptions& options) {
   if (const std::optional<Token> eos = model.tokenizer->eos_token()) {
     model.eos_tokens.push_back(*eos);
   }
+  if (model.output_format.harmony) AddHarmonyStopTokens(model);
   return model;
 }
 

@@ -11,6 +11,7 @@
 #include "nlohmann/json.hpp"
 #include "server/grammar/compiler.h"
 #include "server/grammar/formats.h"
+#include "server/http/output_grammar.h"
 #include "server/text/json_file.h"
 
 namespace shoal {
@@ -110,70 +111,6 @@ std::optional<Shape> ReadShape(Fields& fields) {
   return std::move(shapes.front());
 }
 
-FormatOr CallOf(std::string_view name, const Json& schema, bool tagged) {
-  ABSL_ASSIGN_OR_RETURN(Format arguments,
-                        tagged ? format::TaggedSchema(schema) : format::Schema(schema));
-  const std::string head =
-      tagged ? absl::StrCat("<function=", name, ">\n")
-             : absl::StrCat(R"({"name": )", Json(name).dump(), R"(, "arguments": )");
-  return format::Sequence(
-      {format::Literal(head), std::move(arguments), format::Literal(tagged ? "</function>" : "}")});
-}
-
-// The arguments of a tool that is not strict follow its schema only if `all_schemas`.
-FormatOr OneCall(const ToolUse& use, bool tagged, bool all_schemas) {
-  std::vector<Format> calls;
-  size_t bytes = 0;
-  for (const ToolUse::Tool& tool : use.tools) {
-    Json schema = {{"type", "object"}};
-    if (tool.strict || all_schemas) {
-      schema = tool.parameters ? *tool.parameters : Json{{"properties", Json::object()}};
-      schema.emplace("type", "object");
-    }
-    bytes += schema.dump().size();
-    if (bytes > kMaxGrammarBytes) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the schemas are over ", kMaxGrammarBytes >> 10, " KiB"));
-    }
-    ABSL_ASSIGN_OR_RETURN(calls.emplace_back(), CallOf(tool.name, schema, tagged));
-  }
-  return format::OneOf(std::move(calls));
-}
-
-// Calls, or else `content`, or else free text.
-FormatOr WithCalls(const ToolUse& use, const CallFormat& calls, const std::optional<Shape>& content,
-                   bool all_schemas) {
-  using format::Literal;
-  ABSL_ASSIGN_OR_RETURN(const Format call, OneCall(use, calls.tagged, all_schemas));
-  const bool as_array = calls.closer.empty();
-  const Format body =
-      as_array ? format::Sequence({format::Whitespace(), Literal("["),
-                                   format::Items(call, Literal(", "), use.parallel), Literal("]")})
-               : format::Sequence({Literal(calls.padding), call,
-                                   Literal(absl::StrCat(calls.padding, calls.closer))});
-  const bool repeats = use.parallel && !as_array;
-  if (!use.required && !content) return format::TextWith(calls.openers(), body, repeats);
-
-  std::vector<Format> openers;
-  for (const std::string_view opener : calls.openers()) openers.push_back(Literal(opener));
-  Format only_calls = format::Items(format::Sequence({format::OneOf(std::move(openers)), body}),
-                                    Literal(calls.padding), repeats);
-  if (use.required) return only_calls;
-  return format::OneOf({std::move(only_calls), *content->format});
-}
-
-// Reasoning is left free.
-Format AfterReasoning(const OutputRules& rules, Format answer) {
-  if (rules.reasoning == nullptr) return answer;
-  Format reasoning =
-      format::Sequence({format::TextThrough(rules.reasoning->closer), format::Whitespace()});
-  if (!rules.starts_reasoning) {
-    reasoning = format::Optional(
-        format::Sequence({format::Literal(rules.reasoning->opener), std::move(reasoning)}));
-  }
-  return format::Sequence({std::move(reasoning), std::move(answer)});
-}
-
 }  // namespace
 
 std::optional<WantedGrammar> ReadWantedGrammar(Fields& fields, const ToolUse& use,
@@ -191,17 +128,16 @@ std::optional<WantedGrammar> ReadWantedGrammar(Fields& fields, const ToolUse& us
   if (fields.Bool("ignore_eos").value_or(false)) {
     fields.Reject("ignore_eos", absl::StrCat("cannot be combined with '", wanted.param, "'"));
   }
-  rules.calls_only_first = content && !use.required;
-  const auto add = [&](const FormatOr& answer) {
-    if (answer.ok()) wanted.formats.push_back(AfterReasoning(rules, *answer).dump());
-    return answer.status();
+  rules.shaped_content = content && !use.required;
+  const auto add = [&](bool all_schemas) {
+    const FormatOr turn =
+        OutputGrammar(rules, use, content ? &*content->format : nullptr, all_schemas);
+    if (turn.ok()) wanted.formats.push_back(turn->dump());
+    return turn.status();
   };
-  absl::Status status =
-      add(shapes_calls ? WithCalls(use, *rules.calls, content, true) : content.value().format);
+  absl::Status status = add(/*all_schemas=*/true);
   // The schema of a tool that is not strict is no reason to refuse.
-  if (!std::ranges::all_of(use.tools, &ToolUse::Tool::strict)) {
-    status = add(WithCalls(use, *rules.calls, content, false));
-  }
+  if (!std::ranges::all_of(use.tools, &ToolUse::Tool::strict)) status = add(/*all_schemas=*/false);
   if (!status.ok()) fields.Reject("tools", WhyUnenforceable(status));
   return wanted;
 }

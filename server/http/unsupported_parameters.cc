@@ -17,7 +17,7 @@ struct Unsupported {
 
 constexpr Unsupported kUnsupported[] = {
     {"null",
-     "audio moderation reasoning reasoning_effort verbosity web_search_options "
+     "audio moderation reasoning verbosity web_search_options "
      "allowed_token_ids chat_template prompt_embeds prompt_logprobs structural_tag "
      "thinking_token_budget truncate_prompt_tokens "
      "guided_whitespace_pattern "

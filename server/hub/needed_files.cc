@@ -13,6 +13,7 @@
 namespace shoal {
 namespace {
 
+constexpr char kTokenizer[] = "tokenizer.json";
 constexpr char kWeights[] = "model.safetensors";
 constexpr char kIndex[] = "model.safetensors.index.json";
 
@@ -44,7 +45,8 @@ absl::StatusOr<std::set<std::string>> ReadShardNames(const std::filesystem::path
 absl::Status GatherNeededFiles(const std::filesystem::path& snapshot, CheckpointFiles files,
                                FileProvider provide) {
   ABSL_RETURN_IF_ERROR(Require("config.json", provide));
-  ABSL_RETURN_IF_ERROR(Require("tokenizer.json", provide));
+  ABSL_ASSIGN_OR_RETURN(const bool has_ranks, provide("tiktoken.model"));
+  ABSL_RETURN_IF_ERROR(has_ranks ? provide(kTokenizer).status() : Require(kTokenizer, provide));
   for (const char* optional :
        {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
         "added_tokens.json", "chat_template.jinja", "additional_chat_templates/tool_use.jinja"}) {

@@ -6,6 +6,12 @@
 
 namespace shoal {
 
+void AppendArguments(int index, std::string_view json, std::vector<CallDelta>& calls) {
+  if (json.empty()) return;
+  if (calls.empty() || calls.back().index != index) calls.push_back({index});
+  calls.back().arguments += json;
+}
+
 bool CallReader::Push(char byte, std::vector<CallDelta>& calls) {
   unclaimed_ += byte;
   if (in_closer_) return InCloser();
@@ -20,10 +26,7 @@ void CallReader::BeginCall(std::string name, std::vector<CallDelta>& calls) {
 }
 
 void CallReader::AddArguments(std::string_view json, std::vector<CallDelta>& calls) const {
-  if (json.empty()) return;
-  const int index = next_index_ - 1;
-  if (calls.empty() || calls.back().index != index) calls.push_back({index});
-  calls.back().arguments += json;
+  AppendArguments(next_index_ - 1, json, calls);
 }
 
 bool CallReader::EndCalls() {

@@ -16,6 +16,9 @@ struct CallDelta {
   bool operator==(const CallDelta&) const = default;
 };
 
+// Adds to the last of `calls` if it is call `index`, or else adds a delta for that call.
+void AppendArguments(int index, std::string_view json, std::vector<CallDelta>& calls);
+
 // Reads what follows one opener, a byte at a time. A call begins once its name is known, and its
 // arguments are passed on as they are written.
 class CallReader {
@@ -39,6 +42,8 @@ class CallReader {
 
   void BeginCall(std::string name, std::vector<CallDelta>& calls);
   void AddArguments(std::string_view json, std::vector<CallDelta>& calls) const;
+  // Counts all that it has read as part of a call.
+  void Claim() { unclaimed_.clear(); }
   // Returns whether there is a closer still to read.
   bool EndCalls();
 

@@ -18,17 +18,6 @@ std::optional<std::string> Unquoted(std::string_view json) {
 
 }  // namespace
 
-bool JsonCallReader::ValueScanner::Push(char byte) {
-  if (in_string) {
-    in_string = escaped || byte != '"';
-    escaped = !escaped && byte == '\\';
-    return !in_string && depth == 0;
-  }
-  in_string = byte == '"';
-  if (byte == '{' || byte == '[') ++depth;
-  return (byte == '}' || byte == ']') && --depth == 0;
-}
-
 bool JsonCallReader::Read(char byte, std::vector<CallDelta>& calls) {
   const bool blank = absl::ascii_isspace(byte);
   switch (expect_) {
@@ -80,8 +69,7 @@ bool JsonCallReader::BeforeKey(char byte, std::vector<CallDelta>& calls) {
 }
 
 bool JsonCallReader::InValue(char byte, std::vector<CallDelta>& calls) {
-  const bool bare = scanner_.depth == 0 && !scanner_.in_string;
-  if (bare && (byte == ',' || byte == '}' || byte == ']')) {
+  if (!scanner_.in_value() && (byte == ',' || byte == '}' || byte == ']')) {
     // A number, true, false or null has ended.
     expect_ = Expect::kKey;
     return !value_.empty() && Read(byte, calls);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "server/text/call_reader.h"
+#include "server/text/json_value_scanner.h"
 
 namespace shoal {
 
@@ -16,16 +17,6 @@ class JsonCallReader final : public CallReader {
  private:
   enum class Expect { kCall, kKey, kRestOfKey, kColon, kValue, kRestOfValue };
 
-  // Finds the end of a JSON value, and checks nothing else.
-  struct ValueScanner {
-    // Returns whether `byte` is the last of a string, array or object.
-    bool Push(char byte);
-
-    int depth = 0;
-    bool in_string = false;
-    bool escaped = false;
-  };
-
   bool Read(char byte, std::vector<CallDelta>& calls) override;
   bool BeforeCall(char byte);
   bool BeforeKey(char byte, std::vector<CallDelta>& calls);
@@ -34,7 +25,7 @@ class JsonCallReader final : public CallReader {
 
   Expect expect_ = Expect::kCall;
   bool in_array_ = false;
-  ValueScanner scanner_;
+  JsonValueScanner scanner_;
   std::string key_;
   std::string value_;      // The JSON of the value being read.
   std::string arguments_;  // Not sent yet.

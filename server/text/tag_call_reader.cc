@@ -8,64 +8,82 @@
 #include "server/text/typed_argument.h"
 
 namespace shoal {
-namespace {
 
-constexpr std::string_view kFunctionTag = "<function=";
-constexpr std::string_view kFunctionEnd = "</function>";
-constexpr std::string_view kParameterTag = "<parameter=";
-constexpr std::string_view kParameterEnd = "</parameter>";
-
-// A value has lines of its own, and the breaks around it are not part of it.
-std::string_view WithoutFirstBreak(std::string_view text) { return absl::StripPrefix(text, "\n"); }
-
-}  // namespace
+TagCallReader::TagCallReader(const CallTags& tags, std::string_view closer, int first_index,
+                             const nlohmann::ordered_json* schemas)
+    : CallReader(closer, first_index),
+      tags_(tags),
+      schemas_(schemas),
+      expect_(tags.name_opener.empty() ? Expect::kName : Expect::kFunction) {}
 
 bool TagCallReader::Read(char byte, std::vector<CallDelta>& calls) {
-  if (expect_ == Expect::kFunction && held_.empty() && absl::ascii_isspace(byte)) return true;
+  if (!named && held_.empty() && absl::ascii_isspace(byte)) return true;
   held_ += byte;
   switch (expect_) {
     case Expect::kFunction:
-      if (held_ == kFunctionTag) Take(0, Expect::kName);
-      return kFunctionTag.starts_with(held_);
+      if (held_ == tags_.name_opener) Take(0, Expect::kName);
+      return tags_.name_opener.starts_with(held_);
     case Expect::kName:
-      return byte == '>' ? BeginFunction(calls) : byte != '\n';
+      return InName(byte, calls);
+    case Expect::kFirstTag:
+      return InFirstTag(calls);
     case Expect::kParameter:
       return BetweenParameters(calls);
     case Expect::kKey:
-      if (byte == '>') BeginValue(calls);
+      if (held_.ends_with(tags_.value_opener)) BeginValue(calls);
       break;
     case Expect::kText:
       InText(calls);
       break;
     case Expect::kValue:
-      if (!held_.ends_with(kParameterEnd)) break;
-      const std::string text = Take(kParameterEnd.size(), Expect::kParameter);
-      const std::string_view value = absl::StripSuffix(WithoutFirstBreak(text), "\n");
+      if (!held_.ends_with(tags_.value_closer)) break;
+      const std::string text = Take(tags_.value_closer.size(), Expect::kParameter);
+      const std::string_view value =
+          absl::StripSuffix(WithoutFirstPadding(text), tags_.value_padding);
       AddArguments(TypedArgument(value, parameter_, parameters_), calls);
   }
   return true;
 }
 
-bool TagCallReader::BeginFunction(std::vector<CallDelta>& calls) {
-  std::string name = Take(1, Expect::kParameter);
-  if (name.empty()) return false;
-  parameters_ = MemberOf(schemas_, name);
-  BeginCall(std::move(name), calls);
+bool TagCallReader::InName(char byte, std::vector<CallDelta>& calls) {
+  if (tags_.name_closer.empty()) {
+    if (byte != '\n' && byte != '<') return true;
+    name_ = absl::StripTrailingAsciiWhitespace(Take(1, Expect::kFirstTag));
+    return !name_.empty() && Read(byte, calls);
+  }
+  if (!held_.ends_with(tags_.name_closer)) return byte != '\n';
+  name_ = Take(tags_.name_closer.size(), Expect::kParameter);
+  if (!name_.empty()) BeginFunction(calls);
+  return named;
+}
+
+// Only the tag that follows tells a name that stands alone from prose.
+bool TagCallReader::InFirstTag(std::vector<CallDelta>& calls) {
+  if (held_ != tags_.key_opener && held_ != tags_.end) {
+    return tags_.key_opener.starts_with(held_) || tags_.end.starts_with(held_);
+  }
+  BeginFunction(calls);
+  return BetweenParameters(calls);
+}
+
+void TagCallReader::BeginFunction(std::vector<CallDelta>& calls) {
+  parameters_ = MemberOf(schemas_, name_);
+  BeginCall(name_, calls);
   AddArguments("{", calls);
-  return true;
 }
 
 // Anything but a tag is passed over.
 bool TagCallReader::BetweenParameters(std::vector<CallDelta>& calls) {
-  if (held_.ends_with(kParameterTag)) Take(0, Expect::kKey);
-  if (!held_.ends_with(kFunctionEnd)) return true;
+  if (held_.ends_with(tags_.key_opener)) Take(0, Expect::kKey);
+  if (!held_.ends_with(tags_.end)) return true;
   AddArguments("}", calls);
   arguments_done = true;
   return EndCalls();
 }
 
 void TagCallReader::BeginValue(std::vector<CallDelta>& calls) {
-  const std::string key = Take(1, Expect::kValue);
+  std::string key = Take(tags_.value_opener.size(), Expect::kValue);
+  key = key.substr(0, key.rfind(tags_.key_closer));
   parameter_ = MemberOf(MemberOf(parameters_, "properties"), key);
   if (parameter_ == nullptr) parameter_ = MemberOf(parameters_, "additionalProperties");
   starts_text_ = IsFreeText(parameter_);
@@ -77,16 +95,20 @@ void TagCallReader::BeginValue(std::vector<CallDelta>& calls) {
 
 // Passes on all that cannot be the start of the end.
 void TagCallReader::InText(std::vector<CallDelta>& calls) {
-  if (std::exchange(starts_text_, false) && held_ == "\n") held_.clear();
-  if (WithoutFirstBreak(held_) == kParameterEnd) {
+  if (std::exchange(starts_text_, false) && held_ == tags_.value_padding) held_.clear();
+  if (WithoutFirstPadding(held_) == tags_.value_closer) {
     Take(0, Expect::kParameter);
     return AddArguments("\"", calls);
   }
   const std::string_view held = held_;
   size_t certain = 0;
-  while (!kParameterEnd.starts_with(WithoutFirstBreak(held.substr(certain)))) ++certain;
+  while (!tags_.value_closer.starts_with(WithoutFirstPadding(held.substr(certain)))) ++certain;
   AddArguments(JsonEscaped(held.substr(0, certain)), calls);
   held_.erase(0, certain);
+}
+
+std::string_view TagCallReader::WithoutFirstPadding(std::string_view text) const {
+  return absl::StripPrefix(text, tags_.value_padding);
 }
 
 std::string TagCallReader::Take(size_t dropped, Expect next) {

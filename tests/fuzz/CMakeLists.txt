@@ -44,12 +44,12 @@ fuzzer(tokenizer FuzzTokenizer bpe)
 fuzzed_library(jinja server/text/jinja/*.cc server/text/chat_template.cc)
 fuzzer(template FuzzTemplate jinja bpe)
 
-fuzzed_library(outputs server/text/*call_reader.cc server/text/output_*.cc
-               server/text/typed_argument.cc)
+fuzzed_library(outputs server/text/*call_reader.cc server/text/*_parser.cc
+               server/text/output_format.cc server/text/typed_argument.cc)
 fuzzer(tool_call FuzzToolCall outputs bpe)
 
-set(request_sources api_error completion_request endpoint fields json_writer message_writer prompts
-                    served_model structured_output tools unsupported_parameters)
+set(request_sources api_error completion_request endpoint fields history json_writer message_writer
+                    output_grammar prompts served_model structured_output tools unsupported_parameters)
 list(TRANSFORM request_sources REPLACE .+ server/http/\\0.cc)
 fuzzed_library(requests ${request_sources} server/grammar/formats.cc server/grammar/schema.cc
                server/text/stop_strings.cc)

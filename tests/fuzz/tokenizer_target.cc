@@ -1,4 +1,5 @@
-// The input is tokenizer.json, a text, tokenizer_config.json and special_tokens_map.json.
+// The input is tokenizer.json or tiktoken.model, a text, tokenizer_config.json and
+// special_tokens_map.json.
 #include <string>
 #include <vector>
 
@@ -23,6 +24,7 @@ bool FuzzTokenizer(std::string_view input) {
   static const ScratchFolder folder;
   const auto [file, text, config, special_tokens] = PartsOf<4>(input);
   folder.Write("tokenizer.json", file);
+  folder.Write("tiktoken.model", file);
   folder.Write("tokenizer_config.json", config);
   folder.Write("special_tokens_map.json", special_tokens);
   const auto loaded = Tokenizer::Load(folder.path());

@@ -36,7 +36,7 @@ void Accumulate(const MessageDelta& delta, MessageDelta& message) {
 // Returns the message, and whether its calls are whole.
 std::pair<MessageDelta, bool> ParseInPieces(const OutputRules& rules, std::string_view text,
                                             size_t characters) {
-  OutputParser parser(rules);
+  const std::unique_ptr<OutputParser> parser = OutputParser::For(rules);
   MessageDelta message;
   while (!text.empty()) {
     size_t size = 0;
@@ -44,14 +44,14 @@ std::pair<MessageDelta, bool> ParseInPieces(const OutputRules& rules, std::strin
       size += bpe::FirstCharacter(text.substr(size)).size();
     }
     MessageDelta delta;
-    parser.Push(text.substr(0, size), delta);
+    parser->Push(text.substr(0, size), delta);
     Accumulate(delta, message);
     text.remove_prefix(size);
   }
   MessageDelta rest;
-  parser.Finish(rest);
+  parser->Finish(rest);
   Accumulate(rest, message);
-  return {message, parser.made_calls()};
+  return {message, parser->made_calls()};
 }
 
 }  // namespace
@@ -62,9 +62,10 @@ bool FuzzToolCall(std::string_view input) {
   const OutputFormat format = OutputFormat::Of(markers);
   const auto schemas = std::make_shared<nlohmann::ordered_json>(ParseJson(tools).value_or(nullptr));
   const OutputRules rules{.calls = format.calls,
-                          .calls_only_first = absl::StrContains(markers, "first"),
                           .reasoning = format.reasoning,
+                          .harmony = format.harmony,
                           .starts_reasoning = absl::StrContains(markers, "opened"),
+                          .shaped_content = absl::StrContains(markers, "first"),
                           .schemas = schemas};
 
   const auto whole = ParseInPieces(rules, text, text.size());
@@ -72,9 +73,11 @@ bool FuzzToolCall(std::string_view input) {
   CHECK(ParseInPieces(rules, text, 2 + text.size() % 11) == whole);
   const auto& [message, made_calls] = whole;
   CHECK(!made_calls || !message.calls.empty());
-  if (format.reasoning == nullptr && message.calls.empty()) CHECK_EQ(message.content, text);
+  if (format.reasoning == nullptr && !format.harmony && message.calls.empty()) {
+    CHECK_EQ(message.content, text);
+  }
   // With tags it is the parser that writes the JSON, and not the model.
-  if (made_calls && format.calls->tagged) {
+  if (made_calls && format.calls->tags != nullptr) {
     for (const CallDelta& call : message.calls) {
       CHECK(nlohmann::ordered_json::accept(call.arguments)) << call.arguments;
     }

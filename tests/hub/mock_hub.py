@@ -40,6 +40,7 @@ class MockHub:
 
     def __init__(self):
         unneeded = ["README.md", "pytorch_model.bin", "consolidated.safetensors"]
+        unneeded += ["original/config.json", "original/model.safetensors", "metal/model.bin"]
         self.files = needed_files() | {name: name.encode() for name in unneeded}
         self.commit = "a" * 40
         self.token = None  # If set, the repository is private.

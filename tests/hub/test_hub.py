@@ -98,6 +98,15 @@ def test_a_single_file_of_weights_comes_before_an_index(hub, user):
     assert contents(user.resolve()) == small_files() | {"model.safetensors": b"weights"}
 
 
+def test_tiktoken_ranks_may_stand_in_for_tokenizer_json(hub, user):
+    del hub.files["tokenizer.json"]
+    assert "it has no tokenizer.json" in user.error()
+    hub.files |= {"tiktoken.model": b"YQ== 0", "tokenization_kimi.py": b"import tiktoken"}
+    files = contents(user.resolve())
+    assert files.keys() ^ needed_files().keys() == {"tokenizer.json", "tiktoken.model"}
+    assert contents(user.resolve(HF_HUB_OFFLINE=1)) == files
+
+
 def test_the_cache_is_interchangeable_with_huggingface_hub(hub, user, tmp_path):
     options = {"endpoint": hub.url, "allow_patterns": list(needed_files()), "token": False}
     ours = user.resolve()

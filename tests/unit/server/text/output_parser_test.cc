@@ -11,7 +11,7 @@ namespace {
 
 OutputRules RulesOf(std::string_view chat_template) {
   const OutputFormat format = OutputFormat::Of(chat_template);
-  return {.calls = format.calls, .reasoning = format.reasoning};
+  return {.calls = format.calls, .reasoning = format.reasoning, .harmony = format.harmony};
 }
 
 OutputRules Hermes() { return RulesOf("<tool_call></tool_call></think>"); }
@@ -19,20 +19,20 @@ OutputRules Hermes() { return RulesOf("<tool_call></tool_call></think>"); }
 // Reads "reasoning|content|name arguments|…", and ends in "!" if the calls are whole.
 std::string ParsedInPieces(const OutputRules& rules, std::string_view text, size_t first,
                            size_t others) {
-  OutputParser parser(rules);
+  const auto parser = OutputParser::For(rules);
   MessageDelta message;
   for (size_t size = first; !text.empty(); size = others) {
     const std::string_view piece = text.substr(0, size);
-    parser.Push(piece, message);
+    parser->Push(piece, message);
     text.remove_prefix(piece.size());
   }
-  parser.Finish(message);
+  parser->Finish(message);
   std::string result = absl::StrCat(message.reasoning, "|", message.content);
   for (const CallDelta& call : message.calls) {
     EXPECT_EQ(call.index, &call - message.calls.data());
     absl::StrAppend(&result, "|", call.name.value_or("?"), " ", call.arguments);
   }
-  return parser.made_calls() ? result + "!" : result;
+  return parser->made_calls() ? result + "!" : result;
 }
 
 // Checks that every split gives the same.
@@ -111,7 +111,7 @@ TEST(OutputParser, WhatIsNoCallStaysContent) {
   }
   EXPECT_EQ(Parsed(Hermes(), R"(<think><tool_call>{"name": "f"})"), R"(<tool_call>{"name": "f"}|)");
   OutputRules rules = Hermes();
-  rules.calls_only_first = true;
+  rules.shaped_content = true;
   EXPECT_EQ(Parsed(rules, R"(a<tool_call>{"name": "f"})"), R"(|a<tool_call>{"name": "f"})");
 }
 
@@ -127,18 +127,112 @@ TEST(OutputParser, TheTemplateMayOpenTheReasoning) {
 }
 
 TEST(OutputParser, PassesArgumentsOnAsTheyCome) {
-  OutputParser parser(Hermes());
+  const auto parser = OutputParser::For(Hermes());
   MessageDelta first;
-  parser.Push(R"(<tool_call>{"name": "f", "arguments": {"a)", first);
+  parser->Push(R"(<tool_call>{"name": "f", "arguments": {"a)", first);
   EXPECT_EQ(first.calls, (std::vector<CallDelta>{{0, "f", "{\"a"}}));
   MessageDelta second;
-  parser.Push("\": 1", second);
+  parser->Push("\": 1", second);
   EXPECT_EQ(second.calls, (std::vector<CallDelta>{{0, std::nullopt, "\": 1"}}));
+}
+
+TEST(OutputParser, ReadsDeepSeeksSections) {
+  const auto section = [](std::string_view calls) {
+    return absl::StrCat("Sure.<｜tool▁calls▁begin｜>", calls, "<｜tool▁calls▁end｜>");
+  };
+  constexpr std::string_view kExpected = R"(|Sure.|f {"a": "```<｜tool▁call▁end｜>"}|g {}!)";
+  EXPECT_EQ(
+      Parsed(
+          RulesOf("<｜tool▁calls▁begin｜>```json"),
+          section(
+              "<｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n"
+              R"({"a": "```<｜tool▁call▁end｜>"})"
+              "\n```<｜tool▁call▁end｜>\n"
+              "<｜tool▁call▁begin｜>function<｜tool▁sep｜>g\n```json\n{}\n```<｜tool▁call▁end｜>")),
+      kExpected);
+  EXPECT_EQ(
+      Parsed(RulesOf("<｜tool▁calls▁begin｜>"),
+             section(R"(<｜tool▁call▁begin｜>f<｜tool▁sep｜>{"a": "```<｜tool▁call▁end｜>"})"
+                     "<｜tool▁call▁end｜><｜tool▁call▁begin｜>g<｜tool▁sep｜><｜tool▁call▁end｜>")),
+      kExpected);
+}
+
+TEST(OutputParser, ReadsKimisSections) {
+  const OutputRules rules = RulesOf("<|tool_calls_section_begin|><think>");
+  const std::string opener = "<|tool_calls_section_begin|>";
+  const auto call = [](std::string_view id, std::string_view arguments) {
+    return absl::StrCat(" <|tool_call_begin|> ", id, " <|tool_call_argument_begin|> ", arguments);
+  };
+  const std::string end = " <|tool_call_end|>\n";
+  EXPECT_EQ(Parsed(rules, "<think>Hm." + opener + call("functions.a.b:c:12", "{ }") + end +
+                              call("g", R"({"a": [1)") + end + "<|tool_calls_section_end|> Done."),
+            R"(Hm.|Done.|a.b:c { }|g {"a": [1 !)");
+  EXPECT_EQ(Parsed(rules, opener + call("functions.f:0", "{}") + end), "||f {}!");
+  EXPECT_EQ(Parsed(rules, opener + call("functions.f:0", R"({"a)")), R"(||f {"a)");
+  for (const std::string& text : {opener + " is a marker", opener + "<|tool_calls_section_end|>",
+                                  opener + call("functions.:0", "{}")}) {
+    EXPECT_EQ(Parsed(rules, text), "|" + text);
+  }
+}
+
+TEST(OutputParser, ReadsGlmsTags) {
+  OutputRules rules = RulesOf("<tool_call><arg_key><think>");
+  rules.schemas = std::make_shared<nlohmann::ordered_json>(
+      nlohmann::ordered_json::parse(R"({"f": {"properties": {"a": {"type": "string"}}}})"));
+  EXPECT_EQ(Parsed(rules,
+                   "\n<think>Hm.</think>\nSure.\n<tool_call>f\n<arg_key>a</arg_key>\n"
+                   "<arg_value>\n1 < 2\n</arg_value>\n<arg_key>b</arg_key>\n"
+                   "<arg_value>[1, 2]</arg_value>\n</tool_call>\n<tool_call>g\n</tool_call>"),
+            R"(Hm.|Sure.|f {"a": "\n1 < 2\n", "b": [1,2]}|g {}!)");
+  EXPECT_EQ(Parsed(rules, "<tool_call>f<arg_key>a</arg_key><arg_value>7</arg_value></tool_call>"),
+            R"(||f {"a": "7"}!)");
+  EXPECT_EQ(Parsed(rules, "<tool_call>f\n<arg_key>a</arg_key>\n<arg_value>x"), R"(||f {"a": "x)");
+  for (const char* text :
+       {"a <tool_call> is\na tag", "<tool_call></tool_call>", "<tool_call>f<b>"}) {
+    EXPECT_EQ(Parsed(rules, text), absl::StrCat("|", text));
+  }
+}
+
+OutputRules Harmony() { return RulesOf("<|channel|><|message|>"); }
+
+TEST(OutputParser, SortsHarmonysMessagesByChannel) {
+  EXPECT_EQ(Parsed(Harmony(),
+                   "<|channel|>analysis<|message|>Hm.<|end|>"
+                   "<|start|>assistant<|channel|>analysis to=python<|message|>1 <| 2<|call|>"
+                   "<|start|>assistant<|channel|>commentary<|message|>Wait."
+                   "<|start|>assistant<|channel|>final<|message|> Yes <|return|>"),
+            "Hm.\n1 <| 2|Wait.\n Yes ");
+  EXPECT_EQ(Parsed(Harmony(), "<|channel|>analysis<|message|>Hm.<|end|><|start|>assi"), "Hm.|");
+  for (const char* text : {"No header.", "to", "<|é"}) {
+    EXPECT_EQ(Parsed(Harmony(), text), absl::StrCat("|", text));
+  }
+}
+
+TEST(OutputParser, FindsHarmonysRecipientAnywhereInTheHeader) {
+  for (const std::string header :
+       {"<|channel|>commentary to=functions.f <|constrain|>json",
+        "<|channel|>commentary to=functions.f<|constrain|>json",
+        " to=functions.f<|channel|>commentary json", "<|channel|>analysis to=functions.f",
+        "<|channel|>commentary to=f"}) {
+    EXPECT_EQ(Parsed(Harmony(), header + R"(<|message|>{"a": "<|end|>"})"),
+              R"(||f {"a": "<|end|>"}!)");
+    EXPECT_EQ(Parsed(Harmony(), header + "<|message|><|call|>"), "||f {}!");
+    EXPECT_EQ(Parsed(Harmony(), header + R"(<|message|>{"a": )"), R"(||f {"a": )");
+  }
+  OutputRules without_tools = Harmony();
+  without_tools.calls = nullptr;
+  EXPECT_EQ(Parsed(without_tools, " to=functions.f<|channel|>commentary<|message|>{}"), "|{}");
+}
+
+TEST(OutputParser, HarmonysMarkersMayStandInShapedContent) {
+  OutputRules rules = Harmony();
+  rules.shaped_content = true;
+  EXPECT_EQ(Parsed(rules, R"(<|channel|>final<|message|>"<|end|>")"), R"(|"<|end|>")");
 }
 
 TEST(OutputFormat, AnUnknownFormatIsNotGuessed) {
   EXPECT_EQ(OutputFormat::Of("{{ tools }}").calls, nullptr);
-  EXPECT_EQ(OutputFormat::Of("<tool_call>name<arg_key>").calls, nullptr);
+  EXPECT_EQ(OutputFormat::Of("[TOOL_CALLS]name[ARGS]").calls, nullptr);
   EXPECT_EQ(OutputFormat::Of("<tool_call>").reasoning, nullptr);
 }
 
