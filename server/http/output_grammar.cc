@@ -28,7 +28,7 @@ Format Joined(const Parts&... parts) {
 
 // The end of a harmony header, which may say that the message is JSON.
 Format BeforeJsonMessage() {
-  using namespace harmony;
+  using harmony::kConstrain, harmony::kMessage;
   return Sequence({Optional(OneOf({Literal(" json"), Joined(" ", kConstrain, "json"),
                                    Joined(kConstrain, "json")})),
                    Literal(kMessage)});
@@ -128,11 +128,12 @@ Format AfterReasoning(const OutputRules& rules, Format answer) {
 // A stop token ends the last message, so a turn has at most one call. `call` may be null.
 Format HarmonyTurn(const OutputRules& rules, const ToolUse& use, const Format* call,
                    const Format* content) {
-  using namespace harmony;
-  const Format text = format::TextWithout(kMessageEnds);
+  using harmony::kChannel, harmony::kMessage, harmony::kStart;
+  const Format text = format::TextWithout(harmony::kMessageEnds);
   const Format next_header = Joined(kStart, "assistant");
   const Format rest_of_message =
-      Sequence({format::TextThrough(kEnd, {kCall, kReturn, kStart}), next_header});
+      Sequence({format::TextThrough(harmony::kEnd, {harmony::kCall, harmony::kReturn, kStart}),
+                next_header});
   const auto free_message = [&](std::string_view channel) {
     return Optional(Sequence({Joined(kChannel, channel, kMessage), rest_of_message}));
   };

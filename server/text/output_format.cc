@@ -95,10 +95,10 @@ OutputFormat OutputFormat::Of(std::string_view chat_template) {
     return absl::StrContains(chat_template, marker);
   };
   if (written(harmony::kChannel) && written(harmony::kMessage)) {
-    using namespace harmony;
     return {.calls = &kHarmonyCalls,
             .harmony = true,
-            .markers = {kStart, kChannel, kConstrain, kMessage, kEnd}};
+            .markers = {harmony::kStart, harmony::kChannel, harmony::kConstrain, harmony::kMessage,
+                        harmony::kEnd}};
   }
   OutputFormat format;
   for (const CallFormat& calls : kCallFormats) {

@@ -10,8 +10,8 @@ from harness.checkpoints import build_model, save_checkpoint
 from harness.server import Server
 
 DEEPSEEK = (
-    "<｜tool▁calls▁begin｜> <｜tool▁call▁begin｜> <｜tool▁sep｜> <｜tool▁call▁end｜> <｜tool▁calls▁end｜>"
-    " <think> </think>"
+    "<｜tool▁calls▁begin｜> <｜tool▁call▁begin｜> <｜tool▁sep｜>"
+    " <｜tool▁call▁end｜> <｜tool▁calls▁end｜> <think> </think>"
 )
 # The first of each starts a call, and the last ends the reasoning.
 MARKERS = {
@@ -19,8 +19,10 @@ MARKERS = {
     "deepseek_v3.1": DEEPSEEK,
     "kimi": "<|tool_calls_section_begin|> <|tool_call_begin|> <|tool_call_argument_begin|>"
     " <|tool_call_end|> <|tool_calls_section_end|> <think> </think>",
-    "glm": "<tool_call> <arg_key> </arg_key> <arg_value> </arg_value> </tool_call> <think> </think>",
-    "harmony": "<|channel|> <|start|> <|constrain|> <|message|> <|call|> <|return|> <think> <|end|>",
+    "glm": "<tool_call> <arg_key> </arg_key> <arg_value> </arg_value> </tool_call>"
+    " <think> </think>",
+    "harmony": "<|channel|> <|start|> <|constrain|> <|message|> <|call|> <|return|>"
+    " <think> <|end|>",
 }
 TURNS = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
