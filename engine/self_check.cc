@@ -7,7 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "comm/link_transport.h"
 #include "engine/engine.h"
-#include "engine/models/architectures.h"
+#include "engine/models/miniature.h"
 #include "engine/weights/sources.h"
 #include "eplb/planner.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -15,10 +15,6 @@
 namespace shoal {
 namespace {
 
-constexpr char kCheckedModel[] = R"({
-  "model_type": "qwen3_moe", "vocab_size": 150, "hidden_size": 160, "num_hidden_layers": 1,
-  "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "num_experts": 4,
-  "num_experts_per_tok": 2, "moe_intermediate_size": 48, "max_position_embeddings": 512})";
 // In one step, enough for the largest tiles.
 constexpr int kCheckedTokens = 270;
 // Rounding alone gives about a tenth of this. It is of the ninth tenth, as a router may have a tie.
@@ -27,12 +23,11 @@ constexpr float kMostError = 0.02F;
 // Gives the logprob of each token after the first.
 class Scorer {
  public:
-  absl::Status Load(Backend& backend) {
-    ABSL_ASSIGN_OR_RETURN(ModelSpec spec, DescribeModel(kCheckedModel));
+  absl::Status Load(Backend& backend, ModelSpec spec) {
     ABSL_ASSIGN_OR_RETURN(
         model_, Model::Create(backend, std::move(spec), {kCheckedTokens, 1, 1, kCheckedTokens}));
     ABSL_ASSIGN_OR_RETURN(
-        pool_, PagePool::Create(backend, model_->footprint().page, PagesFor(kCheckedTokens)));
+        pool_, PagePool::Create(backend, model_->footprint().page, model_->footprint().PagesOf(kCheckedTokens)));
     ABSL_RETURN_IF_ERROR(model_->Allocate());
     const std::unique_ptr<WeightSource> weights = CreateDummyWeights(model_->weights());
     ABSL_RETURN_IF_ERROR(model_->LoadDense(*weights));
@@ -79,12 +74,12 @@ class Scorer {
 
 }  // namespace
 
-absl::Status CheckAgainstCpu(Backend& backend) {
+absl::Status CheckAgainstCpu(Backend& backend, const ModelSpec& spec) {
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> cpu, CreateCpuBackend(CpuTargets()[0], 1));
   Scorer reference;
   Scorer checked;
-  ABSL_RETURN_IF_ERROR(reference.Load(*cpu));
-  ABSL_RETURN_IF_ERROR(checked.Load(backend));
+  ABSL_RETURN_IF_ERROR(reference.Load(*cpu, MiniatureOf(spec)));
+  ABSL_RETURN_IF_ERROR(checked.Load(backend, MiniatureOf(spec)));
   ABSL_ASSIGN_OR_RETURN(const std::vector<float> expected, reference.Score({kCheckedTokens}));
   ABSL_ASSIGN_OR_RETURN(const std::vector<float> whole, checked.Score({kCheckedTokens}));
   ABSL_ASSIGN_OR_RETURN(const std::vector<float> start, checked.Score({60, 1, 7}));

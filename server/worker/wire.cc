@@ -13,9 +13,14 @@ void EncodeValue(Token token, float value, wire::TokenValue& out) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Model>> CreateModel(const wire::Recipe& recipe, Backend& backend) {
+absl::StatusOr<ModelSpec> SpecOf(const wire::Recipe& recipe) {
   ABSL_ASSIGN_OR_RETURN(ModelSpec spec, DescribeModel(recipe.config()));
   spec.format = static_cast<WeightFormat>(recipe.weight_format());
+  return spec;
+}
+
+absl::StatusOr<std::unique_ptr<Model>> CreateModel(const wire::Recipe& recipe, Backend& backend) {
+  ABSL_ASSIGN_OR_RETURN(ModelSpec spec, SpecOf(recipe));
   return Model::Create(backend, std::move(spec),
                        {.max_tokens = recipe.max_tokens(),
                         .max_sequences = recipe.max_sequences(),

@@ -34,6 +34,7 @@ void AddIds(const Ids& ids, google::protobuf::RepeatedField<int32_t>& numbers) {
   for (const auto id : ids) numbers.Add(static_cast<int32_t>(id));
 }
 
+absl::StatusOr<ModelSpec> SpecOf(const wire::Recipe& recipe);
 // The model that a recipe describes, with no memory behind it yet.
 absl::StatusOr<std::unique_ptr<Model>> CreateModel(const wire::Recipe& recipe, Backend& backend);
 

@@ -220,7 +220,8 @@ class GroupWorker final : public Worker {
     if (NeedsAccelerator(target)) {
       ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> tried,
                             CreateBackend(target, options_.gpu));
-      ABSL_RETURN_IF_ERROR(CheckAgainstCpu(*tried));
+      ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, SpecOf(recipe_));
+      ABSL_RETURN_IF_ERROR(CheckAgainstCpu(*tried, spec));
     }
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, CreateBackend(target, options_.gpu));
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Model> model, CreateModel(recipe_, *backend));

@@ -10,6 +10,7 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "tests/support/dice.h"
 #include "tests/support/status_matchers.h"
+#include "tests/unit/engine/local_group.h"
 
 namespace shoal {
 namespace {
@@ -148,7 +149,7 @@ TEST_F(SafetensorsTest, AMutantIsRefusedOrCanBeReadWhole) {
 
 std::string ConfigOf(std::string_view family) {
   return absl::StrCat(R"({"model_type": ")", family, R"(", "vocab_size": 101, "hidden_size": 48,
-    "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 12,
+    "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16,
     "num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 40, "clip_qkv": 8,
     "moe_intermediate_size": 22, "mlp_only_layers": [1], "decoder_sparse_step": 1,
     "max_position_embeddings": 512, "sliding_window": 256, "rms_norm_eps": 0.00001,
@@ -174,11 +175,13 @@ TEST(Config, NamesWhatIsWrong) {
 }
 
 TEST(Config, AMutantIsRefusedOrDescribesAModelThatCanBeLaidOut) {
-  constexpr const char* kFamilies[] = {"deepseek_v2", "deepseek_v3", "glm4_moe", "gpt_oss", "granitemoe", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"};
+  constexpr const char* kFamilies[] = {"deepseek_v2", "deepseek_v3", "qwen3_next", "glm4_moe", "gpt_oss", "granitemoe", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"};
   Dice dice(1);
   int accepted = 0;
   for (int trial = 0; trial < 3000; ++trial) {
-    const std::string config = Mutated(ConfigOf(kFamilies[trial % std::size(kFamilies)]), dice);
+    const size_t family = trial % (std::size(kFamilies) + 1);
+    const std::string config = Mutated(
+        family < std::size(kFamilies) ? ConfigOf(kFamilies[family]) : kTinyStatefulConfigs[1], dice);
     SCOPED_TRACE(config);
     const absl::StatusOr<ModelSpec> spec = DescribeModel(config);
     if (!spec.ok()) {

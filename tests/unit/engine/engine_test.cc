@@ -136,8 +136,17 @@ TEST(Engine, AllMembersLearnOfTheNextEpochInOneStep) {
 
 // Each try gets one operation further than the last. The peer is halted wherever it has got to, and
 // may have finished the step.
-TEST(Engine, AStepCanBeAbandonedAtEveryOperation) {
-  LocalGroup group({.workers = 2, .max_tokens = 128});
+class EngineWithAnyState : public testing::TestWithParam<const char*> {
+ protected:
+  const Outputs reference = ReferenceOn(CpuTargets()[0], GetParam());
+};
+
+INSTANTIATE_TEST_SUITE_P(Models, EngineWithAnyState,
+                         testing::Values(kTinyConfig, kTinyStatefulConfigs[0],
+                                         kTinyStatefulConfigs[1]));
+
+TEST_P(EngineWithAnyState, AStepCanBeAbandonedAtEveryOperation) {
+  LocalGroup group({.workers = 2, .max_tokens = 128, .config = GetParam()});
   group.Begin({0, 1});
   Deal(group, {0, 1});
   auto& backend = static_cast<DeferringBackend&>(*group.worker(0).backend);
@@ -152,7 +161,7 @@ TEST(Engine, AStepCanBeAbandonedAtEveryOperation) {
     }
     EXPECT_GT(operations, 50);
   }
-  EXPECT_TRUE(group.Finish() == Reference());
+  EXPECT_TRUE(group.Finish() == reference);
 }
 
 // The source goes on for `lag` steps between the export and the copy.
@@ -174,17 +183,17 @@ void HandOver(LocalGroup& group, Request request, int lag) {
   group.scheduler(1).Add(request);
 }
 
-TEST(Engine, AHandoverInPrefillOrDecodeChangesNoBit) {
+TEST_P(EngineWithAnyState, AHandoverInPrefillOrDecodeChangesNoBit) {
   const Request request = Requests()[0];  // Its prompt takes five steps.
   for (const auto& [steps, lag] : {std::pair(1, 0), {2, 0}, {3, 4}, {5, 0}, {8, 3}}) {
-    LocalGroup group({.workers = 2, .max_tokens = 32});
+    LocalGroup group({.workers = 2, .max_tokens = 32, .config = GetParam()});
     group.Begin({0, 1});
     group.scheduler(0).Add(request);
     group.Run(steps);
     HandOver(group, request, lag);
     int more = 0;
     for (; group.busy(); ++more) group.Run(1);
-    EXPECT_TRUE(group.outputs().at(request.id) == Reference().at(request.id)) << steps;
+    EXPECT_TRUE(group.outputs().at(request.id) == reference.at(request.id)) << steps;
     EXPECT_LE(more, 16 - steps) << "the imported pages went unused";
   }
 }

@@ -1,6 +1,7 @@
 // Graphs and the mailbox transport, on the emulator or on a real GPU.
 #include <future>
 
+#include "absl/strings/str_replace.h"
 #include "engine/self_check.h"
 #include "kernels/cuda/gpu.h"
 #include "tests/support/status_matchers.h"
@@ -37,7 +38,17 @@ GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(GpuEngineTest);
 INSTANTIATE_TEST_SUITE_P(Targets, GpuEngineTest, testing::ValuesIn(GpuTargets()), TargetName);
 
 TEST_P(GpuEngineTest, PassesItsCheckAgainstTheCpu) {
-  EXPECT_OK(CheckAgainstCpu(*CreateBackend(GetParam()).value()));
+  ModelSpec spec =
+      DescribeModel(absl::StrReplaceAll(kTinyConfig, {{"\"head_dim\": 12", "\"head_dim\": 64"}})).value();
+  for (const WeightFormat format : {WeightFormat::kBf16, WeightFormat::kInt4}) {
+    spec.format = format;
+    EXPECT_OK(CheckAgainstCpu(*CreateBackend(GetParam()).value(), spec));
+  }
+}
+
+TEST_P(GpuEngineTest, PassesItsCheckWithAState) {
+  for (const char* config : kTinyStatefulConfigs)
+    EXPECT_OK(CheckAgainstCpu(*CreateBackend(GetParam()).value(), DescribeModel(config).value()));
 }
 
 // A graph holds every address and launch argument, so one that had changed would change the bits.

@@ -24,6 +24,21 @@ inline constexpr char kTinyConfig[] = R"({
   "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 12, "num_experts": 5,
   "num_experts_per_tok": 2, "moe_intermediate_size": 22, "intermediate_size": 40,
   "mlp_only_layers": [1], "norm_topk_prob": true, "max_position_embeddings": 512})";
+// With the same experts, and a state.
+inline constexpr const char* kTinyStatefulConfigs[] = {
+    R"({
+  "model_type": "qwen3_next", "vocab_size": 101, "hidden_size": 48, "num_hidden_layers": 2,
+  "num_attention_heads": 4, "head_dim": 16, "full_attention_interval": 2, "num_experts": 5,
+  "num_experts_per_tok": 2, "moe_intermediate_size": 22, "shared_expert_intermediate_size": 40,
+  "linear_num_key_heads": 1, "linear_num_value_heads": 3, "linear_key_head_dim": 32,
+  "linear_value_head_dim": 32, "max_position_embeddings": 512})",
+    R"({
+  "model_type": "deepseek_v4", "vocab_size": 101, "hidden_size": 48, "num_hidden_layers": 2,
+  "num_attention_heads": 2, "head_dim": 32, "qk_rope_head_dim": 8, "q_lora_rank": 16,
+  "o_groups": 2, "o_lora_rank": 16, "sliding_window": 20, "compress_ratios": [128, 4],
+  "index_n_heads": 3, "index_head_dim": 16, "index_topk": 7, "n_routed_experts": 5,
+  "num_hash_layers": 1, "num_experts_per_tok": 2, "moe_intermediate_size": 22,
+  "max_position_embeddings": 512})"};
 inline constexpr ExpertGrid kTinyGrid{2, 5};
 
 using Outputs = std::map<SequenceId, std::vector<OutputToken>>;
@@ -38,6 +53,7 @@ class LocalGroup {
     int pages = 64;
     std::string target = CpuTargets()[0];
     bool direct = true;  // Whether GPUs write into each other's mailboxes.
+    const char* config = kTinyConfig;
   };
 
   struct Worker {
@@ -175,7 +191,7 @@ class LocalGroup {
                             .max_members = 3,
                             .mixed_prefill_tokens = options.max_tokens};
     worker.model =
-        Model::Create(*worker.backend, DescribeModel(kTinyConfig).value(), limits).value();
+        Model::Create(*worker.backend, DescribeModel(options.config).value(), limits).value();
     Model& model = *worker.model;
     CHECK_OK(model.Allocate());
     CHECK_OK(model.LoadDense(*CreateDummyWeights(model.weights())));

@@ -16,7 +16,7 @@ Token Prediction(uint64_t state) { return static_cast<Token>(state % kVocabulary
 
 struct Worker {
   Worker(Backend& backend, const StepLimits& limits)
-      : pool(PagePool::Create(backend, kPageTokens * sizeof(uint64_t), 24).value()),
+      : pool(PagePool::Create(backend, kPageTokens * sizeof(uint64_t), 40).value()),
         scheduler(*pool, limits, kVocabulary) {}
 
   const std::unique_ptr<PagePool> pool;
@@ -26,10 +26,11 @@ struct Worker {
 // Plays the coordinator to two schedulers, which meet every event at random times.
 class Simulation {
  public:
-  Simulation(Backend& backend, int seed)
+  Simulation(Backend& backend, int seed, int state_pages)
       : dice_(seed),
         limits_{.max_tokens = dice_.OneIn(4) ? dice_.Between(3, 8) : dice_.Between(20, 200),
-                .max_sequences = dice_.Between(1, 9)},
+                .max_sequences = dice_.Between(1, 9),
+ .state_pages = state_pages},
         workers_{{backend, limits_}, {backend, limits_}} {}
 
   void Run() {
@@ -87,7 +88,7 @@ class Simulation {
 
   void Limit(Worker& worker) {
     const int idle_pages = dice_.OneIn(3) ? dice_.Below(4) : kMaxPages;
-    worker.scheduler.LimitPages(dice_.Between(PagesFor(kLongest), 12), idle_pages);
+    worker.scheduler.LimitPages(dice_.Between(PagesFor(kLongest) + 2 * limits_.state_pages, 12 + 8 * limits_.state_pages), idle_pages);
     EXPECT_LE(worker.scheduler.pages_idle(), idle_pages);
     EXPECT_TRUE(worker.pool->available() >= 0 || worker.scheduler.pages_idle() == 0);
   }
@@ -198,6 +199,7 @@ class Simulation {
                   0);
       }
     }
+    ComputeStates(batch, cache);
     std::vector<SampleResult> results;
     results.reserve(batch.samples.size());
     for (const SampleRow& sample : batch.samples) {
@@ -205,6 +207,24 @@ class Simulation {
       results.push_back({given >= 0 ? given : Prediction(states.at(sample.row))});
     }
     return results;
+  }
+
+  // Each page of a sequence's state has the hash of its tokens so far, plus the page's number.
+  void ComputeStates(const Batch& batch, uint64_t* cache) {
+    for (const bool writing : {true, false}) {
+      for (size_t index = 0; index < batch.chunks.size(); ++index) {
+        const Chunk& chunk = batch.chunks[index];
+        const std::vector<uint64_t>& hashes = streams_.at(batch.sequences[index]).states;
+        for (int page = 0; page < limits_.state_pages; ++page) {
+          const auto in = [&](int state) { return cache + batch.page_table.at(state + page) * kPageTokens; };
+          if (writing) {
+            *in(chunk.state_after) = hashes.at(chunk.first_position + chunk.rows - 1) + page;
+          } else if (chunk.first_position > 0) {
+            EXPECT_EQ(*in(chunk.state_before), hashes.at(chunk.first_position - 1) + page);
+          }
+        }
+      }
+    }
   }
 
   void Deliver(const SequenceUpdate& update) {
@@ -246,21 +266,23 @@ class Simulation {
 std::unique_ptr<Backend> Cpu() { return CreateCpuBackend(CpuTargets()[0], 1).value(); }
 
 TEST(Scheduler, EverySequenceFinishesExactlyWhateverHappens) {
-  uint64_t preemptions = 0;
-  int handovers = 0;
-  int cached_tokens = 0;
-  for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    const std::unique_ptr<Backend> backend = Cpu();
-    Simulation simulation(*backend, seed);
-    simulation.Run();
-    preemptions += simulation.preemptions;
-    handovers += simulation.handovers;
-    cached_tokens += simulation.cached_tokens;
+  for (const int state_pages : {0, 2}) {
+    uint64_t preemptions = 0;
+    int handovers = 0;
+    int cached_tokens = 0;
+    for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
+      SCOPED_TRACE(seed);
+      const std::unique_ptr<Backend> backend = Cpu();
+      Simulation simulation(*backend, seed, state_pages);
+      simulation.Run();
+      preemptions += simulation.preemptions;
+      handovers += simulation.handovers;
+      cached_tokens += simulation.cached_tokens;
+    }
+    EXPECT_GT(preemptions, 100) << state_pages;
+    EXPECT_GT(handovers, 100) << state_pages;
+    EXPECT_GT(cached_tokens, (state_pages > 0 ? 100 : 300) * kPageTokens);
   }
-  EXPECT_GT(preemptions, 100);
-  EXPECT_GT(handovers, 100);
-  EXPECT_GT(cached_tokens, 300 * kPageTokens);
 }
 
 Request RequestOf(uint64_t id, int size, int priority = 0) {
@@ -357,6 +379,11 @@ TEST_F(LatencyTest, AReplayedStreamDoesNotWaitForLaterPrompts) {
 
 class PrefixCacheTest : public testing::Test {
  protected:
+  explicit PrefixCacheTest(int pages = 16, int state_pages = 0)
+      : pool(PagePool::Create(*backend, kHugePageBytes, pages).value()),
+        scheduler(*pool, {.max_tokens = 100, .max_sequences = 8, .state_pages = state_pages},
+                  kVocabulary) {}
+
   // Its prompt is `size` times `token`, and every token that it draws is the same again.
   void Add(Token token, int size, int max_tokens = 1) {
     scheduler.Add({.id = SequenceId{++added},
@@ -388,8 +415,8 @@ class PrefixCacheTest : public testing::Test {
   }
 
   const std::unique_ptr<Backend> backend = Cpu();
-  const std::unique_ptr<PagePool> pool = PagePool::Create(*backend, kHugePageBytes, 16).value();
-  Scheduler scheduler{*pool, {.max_tokens = 100, .max_sequences = 8}, kVocabulary};
+  const std::unique_ptr<PagePool> pool;
+  Scheduler scheduler;
   uint64_t added = 0;
 };
 
@@ -445,6 +472,31 @@ TEST_F(PrefixCacheTest, AnExportKeepsItsPagesAfterItHasFinished) {
   EXPECT_EQ(scheduler.pages_used(), 2);
   scheduler.Cancel(SequenceId{added});
   EXPECT_EQ(scheduler.pages_used(), 0);
+}
+
+class SnapshotTest : public PrefixCacheTest {
+ protected:
+  SnapshotTest() : PrefixCacheTest(/*pages=*/40, /*state_pages=*/2) {}
+};
+
+TEST_F(SnapshotTest, RepeatsAndLaterTurnsResume) {
+  for (int choice = 0; choice < 3; ++choice) Add(1, 150);
+  EXPECT_EQ(Finish(), 150 + 2 * 22);
+  EXPECT_EQ(Run(1, 170, /*max_tokens=*/400), 42 + 399);
+  EXPECT_EQ(Run(1, 600), 600 - 512);
+}
+
+TEST_F(SnapshotTest, ASharedPrefixIsComputedTwiceAndThenNoMore) {
+  for (const Token last : {2, 3, 4, 5}) {
+    std::vector<Token> tokens(200, last);
+    std::fill_n(tokens.begin(), 140, 1);
+    scheduler.Add({.id = SequenceId{++added},
+                   .tokens = tokens,
+                   .prompt_size = 200,
+                   .sampling = {.max_tokens = 1},
+                   .cache_salt = ""});
+  }
+  EXPECT_EQ(Finish(), 2 * 200 + 2 * (200 - 128));
 }
 
 TEST(PagePool, GivesTheLowestPagesWithinItsLimitAndReadsOnlyWhatIsBacked) {

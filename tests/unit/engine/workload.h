@@ -27,8 +27,8 @@ inline std::vector<Request> Requests() {
 }
 
 // Each request alone and in one chunk, on one worker with the plain back end.
-inline Outputs ReferenceOn(const std::string& target) {
-  LocalGroup group({.deferring = false, .max_tokens = 256, .target = target});
+inline Outputs ReferenceOn(const std::string& target, const char* config = kTinyConfig) {
+  LocalGroup group({.deferring = false, .max_tokens = 256, .target = target, .config = config});
   group.Begin({0});
   for (const Request& request : Requests()) {
     group.scheduler(0).Add(request);

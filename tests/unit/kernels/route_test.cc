@@ -33,7 +33,9 @@ Estimates RouteTwin(const Router& router, const Floats& logits, const Floats& bi
   std::vector<double> scores;
   std::vector<double> ranks;
   for (const double logit : logits) {
-    scores.push_back(!rule.softmax() ? 1 / (1 + std::exp(-logit)) : std::exp(logit));
+    const double by_scoring[] = {std::exp(logit), 1 / (1 + std::exp(-logit)),
+                                 std::sqrt(std::log1p(std::exp(logit)))};
+    scores.push_back(by_scoring[static_cast<int>(rule.scoring)]);
     ranks.push_back(!rule.softmax() ? scores.back() + bias[ranks.size()] : logit);
   }
   const int size = router.experts / rule.groups;
@@ -115,6 +117,23 @@ TEST_P(RouteTest, TakesTheLikeliestAndBreaksTiesByIndex) {
 
 TEST_P(RouteTest, RanksSigmoidsWithABiasAndWeighsThemWithout) {
   for (const int experts : {3, 37, 384}) Check({experts, std::min(experts, 8), {.scoring = RouteRule::Scoring::kSigmoid}});
+}
+
+TEST_P(RouteTest, WeighsByTheRootOfSoftplus) {
+  Check({384, 6, {.scoring = RouteRule::Scoring::kRootOfSoftplus}});
+}
+
+TEST_P(RouteTest, ATableNamesTheExpertsAndLogitsOnlyWeighThem) {
+  const Route op{.count = Count(2),
+                 .logits = {Put(Floats{900, 25, 100, 64, 900, 64}), 3},
+                 .rule = {.scoring = RouteRule::Scoring::kRootOfSoftplus},
+                 .experts = Blank<int32_t>(2, 2),
+                 .weights = Blank<float>(2, 2),
+                 .table = {Put(Floats{0, 1, 2, 2, 1, 2}), 2},
+                 .tokens = Put(Ints{2, 1})};
+  backend->Enqueue(op);
+  EXPECT_EQ(Get(op.experts.values), (Ints{1, 2, 2, 2}));
+  EXPECT_EQ(Get(op.weights), (Floats{5, 10, 8, 8}));
 }
 
 TEST_P(RouteTest, ChoosesWithinTheBestGroups) {
