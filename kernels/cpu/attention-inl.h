@@ -108,7 +108,8 @@ class AttentionTask {
     const int page = op_.page_table.address()[tokens_.first_page + position / kPageTokens];
     CachedHead head(op_.cache, op_.shape, page, kv_head_);
     if (latent_values_ != nullptr) {
-      head.values = latent_values_ + position % kSegmentTokens / kPageTokens * ValuesSize(op_.shape);
+      head.values =
+          latent_values_ + position % kSegmentTokens / kPageTokens * ValuesSize(op_.shape);
     }
     return head;
   }
@@ -146,7 +147,7 @@ class AttentionTask {
     HWY_ALIGN float sums[kTileRows][kMaxHeadSize];
 
     Tile tile{.row_count = rows,
-              .slab_inputs = key_size,
+              .strip_stride = StripBytes(WeightFormat::kBf16, key_size),
               .inputs = key_size,
               .sums_stride = kSegmentTokens,
               .sharers = 1};
@@ -175,7 +176,7 @@ class AttentionTask {
     }
 
     tile.sums_stride = kMaxHeadSize;
-    tile.slab_inputs = kPageTokens;
+    tile.strip_stride = StripBytes(WeightFormat::kBf16, kPageTokens);
     for (int key = start; key < keys; key += kPageTokens) {
       for (int r = 0; r < rows; ++r) tile.rows[r] = &weights[r][key];
       tile.inputs = std::min(RoundUp(keys - key, 2), kPageTokens);
@@ -223,7 +224,7 @@ class AttentionTask {
   const int first_head_;
   const int heads_;
   const int kv_head_;
-  const int size_;  // Of a value.
+  const int size_;                 // Of a value.
   Bf16* latent_values_ = nullptr;  // Those of the segment in hand.
   // By row, over the segments so far: the largest score, and the sums of weights and of values.
   float* largest_ = nullptr;

@@ -74,9 +74,7 @@ class CpuBackend : public Backend {
 
   void SetThreads(int threads) override { pool_.Resize(threads); }
 
-  size_t PackedBytes(const MatrixShape& shape) const override {
-    return cpu::PanelCount(shape) * cpu::PanelBytes(shape.format, shape.inputs);
-  }
+  size_t PackedBytes(const MatrixShape& shape) const override { return cpu::PackedBytes(shape); }
 
   size_t CacheBytes(const AttentionShape& shape) const override {
     return shape.kv_heads * cpu::CachedHeadSize(shape) * sizeof(Bf16);
@@ -84,8 +82,12 @@ class CpuBackend : public Backend {
 
   absl::Status Load(const Matrix& matrix, const RowReader& read_rows) override {
     return pool_.RunEach(cpu::PanelCount(matrix.shape), [&](int panel) {
-      const absl::StatusOr<const std::byte*> columns = cpu::ReadPanel(matrix.shape, panel, read_rows);
-      if (columns.ok()) target_.pack(*columns, matrix.shape, cpu::PanelOf(matrix, panel));
+      const absl::StatusOr<const std::byte*> columns =
+          cpu::ReadPanel(matrix.shape, panel, read_rows);
+      for (int first = 0; columns.ok() && first < cpu::kPanelWidth; first += cpu::kStripWidth) {
+        target_.pack(*columns + first * SourceRowBytes(matrix.shape), matrix.shape,
+                     cpu::StripOf(matrix, panel, first));
+      }
       return columns.status();
     });
   }

@@ -8,27 +8,72 @@
 #endif
 
 #include <algorithm>
+#include <concepts>
 
 #include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
 
-// An E4M3 code in the low bits of a half-precision number's exponent and the high ones of its
-// fraction has its own value over this, even if it is subnormal.
-inline constexpr float kFp8Shrinkage = 256;
+// Moved to the low end of a floating-point number's exponent and the high end of its fraction, an
+// E4M3 code has its own value over a power of two, even if it is subnormal. Half precision is the
+// way that is safe on any processor, but with AVX2 it cannot keep up with memory. So those that
+// multiply subnormal floats at full speed take their groups as this, and go straight to floats.
+struct SubnormalFp8Group : Fp8Group {};
 
-// Of vector `v` of the columns at `codes`, the shrunken values for the first input or the second.
-HWY_INLINE Vector ValuesOfCodes(const uint8_t* codes, int v, int odd) {
+#if HWY_TARGET == HWY_AVX2
+// Calls body(null pointer to the kind of group to use).
+template <typename Body>
+HWY_INLINE void WithFp8Groups(Body body) {
+  if (__builtin_cpu_is("amd")) return body(static_cast<SubnormalFp8Group*>(nullptr));
+  body(static_cast<Fp8Group*>(nullptr));
+}
+
+// These give both ways the same products, and the same overflow for inputs from 2^32 on.
+inline constexpr float kFp8Shrinkage = 0x1p24F;
+HWY_INLINE Vector AsInputs(Vector values, const SubnormalFp8Group* /*kind*/) {
+  return hn::Mul(values, Splat(0x1p96F));
+}
+HWY_INLINE Vector AsInputs(Vector values, const Fp8Group* /*kind*/) {
+  return hn::Mul(hn::Mul(values, Splat(0x1p96F)), Splat(0x1p-112F));
+}
+#else
+template <typename Body>
+HWY_INLINE void WithFp8Groups(Body body) {
+  body(static_cast<Fp8Group*>(nullptr));
+}
+
+inline constexpr float kFp8Shrinkage = 0x1p8F;
+#endif
+
+// Of the columns at `codes`, the shrunken values for the first input or the second. Two vectors
+// hold the even columns and then the odd ones.
+template <int kRows>
+HWY_INLINE Vector ValuesOfCodes(const uint8_t* codes, int v, int odd,
+                                const SubnormalFp8Group* /*kind*/) {
+  const hn::Repartition<int8_t, Floats> bytes;
+  const auto* first = reinterpret_cast<const int8_t*>(codes) + 2 * (v - v % 2) * kLanes;
+  const auto factors = hn::BitCast(kBytes, hn::Set(kShorts, odd != 0 ? 0x1000 : 0x10));
+  const Words both = hn::BitCast(
+      kWords, kRows <= 3
+                  ? hn::SatWidenMulPairwiseAdd(kShorts, factors, hn::LoadU(bytes, first))
+                  : hn::ShiftRight<4>(hn::BitCast(kShorts, hn::LoadU(bytes, first + odd - 1))));
+  return hn::BitCast(
+      kFloats, hn::And(v % 2 != 0 ? both : hn::ShiftLeft<16>(both), hn::Set(kWords, 0x87f00000)));
+}
+
+// The same, with the columns in order.
+template <int kRows>
+HWY_INLINE Vector ValuesOfCodes(const uint8_t* codes, int v, int odd, const Fp8Group* /*kind*/) {
   const hn::CappedTag<int16_t, std::min(2 * kLanes, kStripWidth)> shorts;
   const hn::Repartition<uint8_t, decltype(shorts)> bytes;
   constexpr int kAtOnce = hn::MaxLanes(shorts) / kLanes;
   // Starting a byte early puts the first codes on top.
   const auto words =
       hn::BitCast(shorts, hn::LoadU(bytes, codes + 2 * (v - v % kAtOnce) * kLanes + odd - 1));
-  const auto halves = hn::BitCast(
-      hn::Rebind<hwy::float16_t, decltype(shorts)>(),
-      hn::And(hn::ShiftRight<1>(words), hn::Set(shorts, static_cast<int16_t>(0xbf80))));
+  const auto halves =
+      hn::BitCast(hn::Rebind<hwy::float16_t, decltype(shorts)>(),
+                  hn::And(hn::ShiftRight<1>(words), hn::Set(shorts, static_cast<int16_t>(0xbf80))));
 #if HWY_MAX_BYTES >= 64
   return hn::PromoteTo(kFloats, halves);
 #else
@@ -36,28 +81,19 @@ HWY_INLINE Vector ValuesOfCodes(const uint8_t* codes, int v, int odd) {
 #endif
 }
 
-HWY_INLINE Words PairsOfCodes(const uint8_t* codes, int v) {
-  return hn::Or(hn::ShiftRight<16>(hn::BitCast(kWords, ValuesOfCodes(codes, v, 0))),
-                hn::BitCast(kWords, ValuesOfCodes(codes, v, 1)));
-}
-
-template <int kRows, int kVectors>
-HWY_INLINE void MultiplyColumns(const TileOf<Bf16, Fp8Group>& tile, const TileInput* const* rows,
+template <int kRows, int kVectors, std::derived_from<Fp8Group> Group>
+HWY_INLINE void MultiplyColumns(const TileOf<Bf16, Group>& tile, const TileInput* const* rows,
                                 int first_column) {
-  constexpr int kStrips = CeilDiv(kVectors * kLanes, kStripWidth);
   constexpr int kStripVectors = kStripWidth / kLanes;
   const size_t inputs = tile.inputs;
-  const size_t strip_bytes = GroupCount(inputs) * sizeof(Fp8Group);
-  const size_t start = first_column / kStripWidth * strip_bytes;
+  const size_t strip_stride = tile.strip_stride;
+  const size_t first_strip = first_column / kStripWidth;
   const int column = first_column % kStripWidth;
-  const Fp8Group* group = tile.panel + start / sizeof(Fp8Group);
-  const size_t fetch_stride =
-      tile.upcoming != nullptr ? CeilDiv<size_t>(2 * sizeof(Fp8Group) / kGroupInputs, tile.sharers)
-                               : 0;
-  const char* fetch =
-      static_cast<const char*>(tile.upcoming != nullptr ? tile.upcoming : tile.panel) + start;
+  const size_t fetch_stride = tile.FetchStep(2 * sizeof(Group) / kGroupInputs);
+  const char* fetch = tile.FetchStart(first_strip);
 
-  for (size_t first = 0; first < inputs; first += kGroupInputs, ++group) {
+  for (size_t first = 0; first < inputs; first += kGroupInputs) {
+    const Group* const group = tile.Strip(first_strip) + first / kGroupInputs;
     Vector sums[kRows][kVectors];
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
@@ -65,17 +101,17 @@ HWY_INLINE void MultiplyColumns(const TileOf<Bf16, Fp8Group>& tile, const TileIn
       for (Vector& sum : sums[r]) sum = Splat(0);
     }
     const uint8_t* codes = &group->codes[0][column][0];
-    const auto strip_of = [&](int v) { return codes + v / kStripVectors * strip_bytes; };
+    const auto singles = [&](int v, int odd) HWY_ATTR {
+      return ValuesOfCodes<kRows>(codes + v / kStripVectors * strip_stride, v % kStripVectors, odd,
+                                  group);
+    };
+    const auto pairs = [&](int v) HWY_ATTR {
+      return hn::Or(hn::ShiftRight<16>(hn::BitCast(kWords, singles(v, 0))),
+                    hn::BitCast(kWords, singles(v, 1)));
+    };
     for (size_t k = first, end = std::min(first + kGroupInputs, inputs); k < end; k += 2) {
-#pragma GCC unroll 8
-      for (int strip = 0; strip < kStrips; ++strip) {
-        __builtin_prefetch(fetch + strip * strip_bytes, 0, 2);
-      }
-      AddPair(
-          rows, k, sums,
-          [&](int v) HWY_ATTR { return PairsOfCodes(strip_of(v), v % kStripVectors); },
-          [&](int v, int odd)
-              HWY_ATTR { return ValuesOfCodes(strip_of(v), v % kStripVectors, odd); });
+      FetchLines<kVectors>(fetch, strip_stride);
+      AddPair(rows, k, sums, pairs, singles);
       codes += 2 * kStripWidth;
       fetch += fetch_stride;
     }
@@ -83,13 +119,19 @@ HWY_INLINE void MultiplyColumns(const TileOf<Bf16, Fp8Group>& tile, const TileIn
     const bool adding = first > 0 || tile.accumulate;
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
-      const float* scales = group[v / kStripVectors * GroupCount(inputs)].scales;
+      const float* scales =
+          tile.Strip(first_strip + v / kStripVectors)[first / kGroupInputs].scales;
       const Vector scale =
           hn::Mul(Read(scales + column + v % kStripVectors * kLanes), Splat(kFp8Shrinkage));
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {
         float* const out = tile.sums + r * kPanelWidth + first_column + v * kLanes;
-        Write(hn::MulAdd(sums[r][v], scale, adding ? Read(out) : Splat(0)), out);
+        Vector sum = sums[r][v];
+        if constexpr (std::is_same_v<Group, SubnormalFp8Group>) {
+          sum = v % 2 != 0 ? hn::InterleaveWholeUpper(kFloats, sums[r][v - 1], sum)
+                           : hn::InterleaveWholeLower(kFloats, sum, sums[r][v + 1]);
+        }
+        Write(hn::MulAdd(sum, scale, adding ? Read(out) : Splat(0)), out);
       }
     }
   }

@@ -29,13 +29,10 @@ HWY_INLINE Native ToNative(V vector) {
   return __builtin_bit_cast(Native, vector.raw);
 }
 
-// Left to itself, GCC would put off the addition, and have to keep the products in memory.
 template <typename Native, typename V>
 HWY_INLINE void AddNow(Native& sums, V products) {
   sums += ToNative<Native>(products);
-#if HWY_ARCH_X86
-  asm volatile("" : "+v"(sums));
-#endif
+  KeepInOrder(sums);
 }
 
 // The four bytes at `values`, in every lane.
@@ -45,6 +42,9 @@ HWY_INLINE auto SplatWord(const T* values) {
   std::memcpy(&word, values, sizeof(word));
   return hn::BitCast(hn::Repartition<T, Floats>(), hn::Set(kWords, word));
 }
+
+// Unrolling is slow to compile, and is known to pay only here.
+inline constexpr int kUnrolledQuadPairs = HWY_TARGET == HWY_AVX2 ? 4 : 1;
 
 // Where vector `v` of a pass starts in its strip.
 template <int kVectors>
@@ -109,13 +109,13 @@ HWY_INLINE void AddQuad(const InputsOf<Group>* const (&rows)[kRows], size_t quad
   }
 }
 
-// Adds a quarter of a group, and calls fetch(0 or 1) after each even or odd quad.
+// Adds a quarter of a group, and calls fetch(quad of the quarter) after each quad.
 template <int kRows, int kVectors, typename Group, typename Fetch>
 HWY_INLINE void AddQuarter(const InputsOf<Group>* const (&rows)[kRows], int quarter,
                            const QuadReader<Group> (&readers)[kVectors],
                            Sums (&sums)[kRows][kVectors], Fetch fetch) {
   [[maybe_unused]] ShortSums with_nibbles[kRows][kVectors] = {};
-#pragma GCC unroll 1
+#pragma GCC unroll kUnrolledQuadPairs
   for (int even = 0; even < Int4Group::kQuarterQuads; even += 2) {
 #pragma GCC unroll 2
     for (int odd = 0; odd < 2; ++odd) {
@@ -130,7 +130,7 @@ HWY_INLINE void AddQuarter(const InputsOf<Group>* const (&rows)[kRows], int quar
         for (int v = 0; v < kVectors; ++v) columns[v] = readers[v][even + odd];
         AddQuad(rows, quad, columns, sums);
       }
-      fetch(odd);
+      fetch(even + odd);
     }
   }
   if constexpr (kAsNibbles<Group>) {
@@ -147,21 +147,19 @@ HWY_INLINE void AddQuarter(const InputsOf<Group>* const (&rows)[kRows], int quar
 
 template <int kRows, int kVectors, typename Group>
 HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Group>, Group>& tile, int first_column) {
-  constexpr int kStrips = CeilDiv(kVectors * kLanes, kStripWidth);
   constexpr int kPairs = kGroupQuads / 2;
+  constexpr int kStrips = StripsOf(kVectors);
   const size_t groups = GroupCount(tile.inputs);
-  const size_t first_group = first_column / kStripWidth * groups;
+  const size_t first_strip = first_column / kStripWidth;
   const auto column_of = [&](int v) { return ColumnInStrip<kVectors>(first_column, v); };
-  // Each pass fetches the strips that it reads here, two lines of each at a time.
-  const size_t fetch_stride =
-      tile.upcoming != nullptr ? CeilDiv<size_t>(sizeof(Group) / kPairs, tile.sharers) : 0;
+  // A pass fetches as many strips at a time as it reads, but takes turns among all four.
+  const size_t fetch_stride = tile.FetchStep(sizeof(Group) / kPairs);
   const char* fetch =
-      static_cast<const char*>(tile.upcoming != nullptr ? tile.upcoming : tile.panel) +
-      first_group * sizeof(Group);
+      tile.FetchStart(0) + first_strip * groups * kPairs / kPanelStrips * fetch_stride;
 
   for (size_t index = 0; index < groups; ++index) {
     const auto group_of = [&](int v) -> const Group& {
-      return tile.panel[first_group + v * kLanes / kStripWidth * groups + index];
+      return tile.Strip(first_strip + v * kLanes / kStripWidth)[index];
     };
     const InputsOf<Group>* rows[kRows];
     Sums sums[kRows][kVectors];
@@ -176,14 +174,13 @@ HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Group>, Group>& tile, int 
       QuadReader<Group> quads[kVectors];
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) quads[v].Open(group_of(v), column_of(v), quarter);
-      AddQuarter(rows, quarter, quads, sums, [&](int odd) {
+      AddQuarter(rows, quarter, quads, sums, [&](int quad) {
+        const int strip = quad / 2 * kStrips % kPanelStrips;
+        const int odd = quad % 2;
         if (odd == 0 || std::is_same_v<Group, Int8Group>) {
-#pragma GCC unroll 8
-          for (int strip = 0; strip < kStrips; ++strip) {
-            __builtin_prefetch(fetch + strip * groups * sizeof(Group) + odd * 64, 0, 2);
-          }
+          FetchLines<kVectors>(fetch + strip * tile.strip_stride + odd * 64, tile.strip_stride);
         }
-        fetch += odd * fetch_stride;
+        if (odd != 0 && strip + kStrips == kPanelStrips) fetch += fetch_stride;
       });
     }
 

@@ -20,6 +20,10 @@ namespace shoal::cpu::HWY_NAMESPACE {
 // The sums of this many rows of a panel stay in the first or second level of cache.
 inline constexpr int kBlockRows = 192;
 
+// A lone row that reads a panel in one pass fetches only this far ahead, so that each line is
+// still in the first level of cache when it is needed.
+inline constexpr size_t kLoneRowLead = 768;
+
 // Some rows, and the weights that they go through.
 struct Block {
   const std::byte* weights;
@@ -107,10 +111,12 @@ template <typename Weights, typename Input>
 void MultiplyPanels(const std::vector<Block>& blocks, const MatrixShape& shape, ThreadPool& pool,
                     const Inputs<Input>& in, Emit emit) {
   constexpr int kInputsInEach = std::is_same_v<Input, Bf16> ? 1 : kGroupInputs;
+  constexpr bool kLeads = VectorsFor(1) * kLanes == kPanelWidth;
   const int panels = PanelCount(shape);
-  const size_t panel_bytes = PanelBytes(shape.format, shape.inputs);
+  const size_t strip_stride = StripStride(shape);
+  const size_t panel_step = StripBytes(shape.format, shape.inputs);
   const auto panel_of = [&](int task) {
-    return blocks[task / panels].weights + task % panels * panel_bytes;
+    return blocks[task / panels].weights + task % panels * panel_step;
   };
   pool.Run(static_cast<int>(blocks.size()) * panels, [&](int task, int next) HWY_ATTR {
     const Block& block = blocks[task / panels];
@@ -119,19 +125,19 @@ void MultiplyPanels(const std::vector<Block>& blocks, const MatrixShape& shape, 
     const int outputs = std::min(OutputsPerPanel(shape), shape.outputs - first_output);
     HWY_ALIGN float sums[kBlockRows][kPanelWidth];
 
-    TileOf<Input, Weights> tile{.sums_stride = kPanelWidth, .sharers = tiles};
+    TileOf<Input, Weights> tile{
+        .strip_stride = strip_stride, .sums_stride = kPanelWidth, .sharers = tiles};
     for (int k = 0; k < shape.inputs; k += kSlabInputs) {
-      const std::byte* const slab = panel_of(task) + PanelBytes(shape.format, k);
+      const std::byte* const slab = panel_of(task) + StripBytes(shape.format, k);
       tile.panel = reinterpret_cast<const Weights*>(slab);
-      tile.slab_inputs = tile.inputs = std::min(kSlabInputs, shape.inputs - k);
+      tile.inputs = std::min(kSlabInputs, shape.inputs - k);
       tile.accumulate = k > 0;
       const bool last = k + tile.inputs == shape.inputs;
-      const std::byte* upcoming = !last       ? slab + PanelBytes(shape.format, tile.inputs)
-                                  : next >= 0 ? panel_of(next)
-                                              : nullptr;
-      // At 16 bits a lone row waits only for memory, and the processor foresees its reads as well.
-      if (block.rows == 1 && std::is_same_v<Weights, Bf16>) upcoming = nullptr;
       const auto strip_bytes = static_cast<int>(StripBytes(shape.format, tile.inputs));
+      const std::byte* upcoming = kLeads && block.rows == 1 ? slab + kLoneRowLead
+                                  : !last                   ? slab + strip_bytes
+                                  : next >= 0               ? panel_of(next)
+                                                            : nullptr;
       for (int t = 0; t < tiles; ++t) {
         const int start = PartStart(block.rows, tiles, t);
         tile.row_count = PartStart(block.rows, tiles, t + 1) - start;
@@ -155,8 +161,11 @@ void MultiplyPanels(const std::vector<Block>& blocks, const MatrixShape& shape, 
 inline void MultiplyInFormat(const std::vector<Block>& blocks, const MatrixShape& shape,
                              ThreadPool& pool, const Inputs<Bf16>& in, Emit emit) {
   WithWeights(shape.format, [&]<typename Weights>(Weights* /*kind*/) HWY_ATTR {
-    if constexpr (std::is_same_v<Weights, Bf16> || std::is_same_v<Weights, Fp8Group>) {
+    if constexpr (std::is_same_v<Weights, Bf16>) {
       MultiplyPanels<Weights>(blocks, shape, pool, in, emit);
+    } else if constexpr (std::is_same_v<Weights, Fp8Group>) {
+      WithFp8Groups([&]<typename Group>(Group* /*kind*/)
+                        HWY_ATTR { MultiplyPanels<Group>(blocks, shape, pool, in, emit); });
     } else {
       MultiplyPanels<Weights>(blocks, shape, pool,
                               Quantize<InputsOf<Weights>>(in, blocks, shape.inputs, pool), emit);
@@ -170,10 +179,11 @@ template <typename EmitRow>
 void MultiplyBlocks(const std::vector<Block>& blocks, const MatrixShape& shape, ThreadPool& pool,
                     const Inputs<Bf16>& in, EmitRow emit_row) {
   MultiplyInFormat(blocks, shape, pool, in,
-                   [&](int first_row, int rows, int first, int outputs, const float* sums) HWY_ATTR {
-                     for (int r = 0; r < rows; ++r)
-                       emit_row(first_row + r, first, outputs, sums + r * kPanelWidth);
-                   });
+                   [&](int first_row, int rows, int first, int outputs, const float* sums)
+                       HWY_ATTR {
+                         for (int r = 0; r < rows; ++r)
+                           emit_row(first_row + r, first, outputs, sums + r * kPanelWidth);
+                       });
 }
 
 inline void MultiplyGated(const std::vector<Block>& blocks, const MatrixShape& shape,
@@ -184,7 +194,8 @@ inline void MultiplyGated(const std::vector<Block>& blocks, const MatrixShape& s
         const Vector limit = Splat(activation.limit);
         ForEachVector(outputs, [&](int i, int lanes) HWY_ATTR {
           const Vector gate = hn::Min(limit, Read(sums + i));
-          const Vector up = hn::Max(hn::Neg(limit), hn::Min(limit, Read(sums + kPanelWidth / 2 + i)));
+          const Vector up =
+              hn::Max(hn::Neg(limit), hn::Min(limit, Read(sums + kPanelWidth / 2 + i)));
           const Vector sigmoid = Sigmoid(hn::Mul(gate, Splat(activation.sharpness)));
           Write(hn::Mul(hn::Mul(gate, sigmoid), hn::Add(up, Splat(activation.up_offset))),
                 out.row(row) + first + i, lanes);
@@ -211,8 +222,9 @@ inline void Run(const HeadMatMul& op, ThreadPool& pool) {
   std::vector<Block> blocks;
   std::vector<int32_t> rows;
   for (int head = 0; head < op.heads; ++head) {
-    AddBlocks({PanelOf(op.weights, head * PanelCount(op.weights.shape)), head * count, count},
-              blocks);
+    const std::byte* const weights =
+        op.weights.packed.address() + head * PackedBytes(op.weights.shape);
+    AddBlocks({weights, head * count, count}, blocks);
     for (int token = 0; token < count; ++token) rows.push_back(token * op.heads + head);
   }
   MultiplyBlocks(blocks, op.weights.shape, pool, {in.bytes(), rows.data()},
@@ -221,7 +233,8 @@ inline void Run(const HeadMatMul& op, ThreadPool& pool) {
 }
 
 inline void Run(const GatedMatMul& op, ThreadPool& pool) {
-  MultiplyGated(DenseBlocks(op.gate_up, op.count), op.gate_up.shape, {}, pool, {op.in.bytes()}, op.out);
+  MultiplyGated(DenseBlocks(op.gate_up, op.count), op.gate_up.shape, {}, pool, {op.in.bytes()},
+                op.out);
 }
 
 inline void Run(const RunExperts& op, ThreadPool& pool) {

@@ -129,49 +129,51 @@ HWY_INLINE auto JoinPlanes(ShortSums low, ShortSums high) {
 template <WeightFormat kFormat>
 using NibbleTile = TileOf<InputsOf<NibbleGroup<kFormat>>, NibbleGroup<kFormat>>;
 
-// Adds one part of a group to kVectors vectors of columns.
+// Adds one part of the groups at `index` to kVectors vectors of columns.
 template <int kRows, int kVectors, WeightFormat kFormat>
-HWY_INLINE void AddPart(const NibbleTile<kFormat>& tile, size_t index, int part, int first_column) {
+HWY_INLINE void AddPart(const NibbleTile<kFormat>& tile, size_t index, size_t part,
+                        size_t first_column, const char* fetch) {
   using Group = NibbleGroup<kFormat>;
-  const size_t groups = GroupCount(tile.inputs);
-  const auto group_of = [&](int v) -> const Group& {
-    return tile.panel[(first_column / kStripWidth + v * kLanes / kStripWidth) * groups + index];
+  const auto group_of = [&](int v) {
+    return tile.Strip(first_column / kStripWidth + v * kLanes / kStripWidth) + index;
   };
   const auto column_of = [&](int v) { return ColumnInStrip<kVectors>(first_column, v); };
+  const auto inputs_of = [&](int row) { return &tile.rows[row][index].parts[part]; };
   PlaneSums sums[2 * kRows][kVectors];
 #pragma GCC unroll 8
   for (int p = 0; p < 2 * kRows; ++p) {
-    const Words zero = hn::Set(kWords, tile.rows[p / 2][index].parts[part].zero_sums[p % 2]);
+    const Words zero = hn::Set(kWords, inputs_of(p / 2)->zero_sums[p % 2]);
 #pragma GCC unroll 8
     for (PlaneSums& sum : sums[p]) sum = ToNative<PlaneSums>(zero);
   }
-#pragma GCC unroll 1
+#pragma GCC unroll kUnrolledQuadPairs
   for (size_t word = 0; word < Group::kPartWords; ++word) {
+    FetchLines<kVectors>(fetch + word * 64, tile.strip_stride);
 #pragma GCC unroll 2
     for (int odd = 0; odd < 2; ++odd) {
       hn::Vec<decltype(kBytes)> levels[kVectors];
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
-        levels[v] =
-            LevelsOf<kFormat>(hn::LoadU(kWords, group_of(v).nibbles[part][word] + column_of(v)), odd);
+        const Words both = hn::LoadU(kWords, group_of(v)->nibbles[part][word] + column_of(v));
+        levels[v] = LevelsOf<kFormat>(both, odd);
       }
 #pragma GCC unroll 8
       for (int p = 0; p < 2 * kRows; ++p) {
-        const auto input =
-            SplatWord(tile.rows[p / 2][index].parts[part].values[p % 2][odd] + 4 * word);
+        const auto input = SplatWord(inputs_of(p / 2)->values[p % 2][odd] + 4 * word);
 #pragma GCC unroll 8
         for (int v = 0; v < kVectors; ++v) AddLevels(levels[v], input, sums[p][v]);
       }
     }
   }
+  FetchLines<kVectors>(fetch + Group::kPartWords * 64, tile.strip_stride);  // For the scales.
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) {
-    const Vector scale = Read(group_of(v).scales[part] + column_of(v));
+    const Vector scale = Read(group_of(v)->scales[part] + column_of(v));
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
       float* const out = tile.sums + r * kPanelWidth + first_column + v * kLanes;
       Write(hn::MulAdd(hn::ConvertTo(kFloats, JoinPlanes(sums[2 * r][v], sums[2 * r + 1][v])),
-                       hn::Mul(scale, Splat(tile.rows[r][index].parts[part].unit)), Read(out)),
+                       hn::Mul(scale, Splat(inputs_of(r)->unit)), Read(out)),
             out);
     }
   }
@@ -179,26 +181,38 @@ HWY_INLINE void AddPart(const NibbleTile<kFormat>& tile, size_t index, int part,
 
 // The tile's sums must be a panel's width apart.
 template <int kRows, WeightFormat kFormat>
+  requires(2 * kRows <= kTileRows)
 HWY_NOINLINE void MultiplyRows(const NibbleTile<kFormat>& tile) {
   using Group = NibbleGroup<kFormat>;
-  NibbleTile<kFormat> own = tile;  // No store can change a copy.
-  if constexpr (2 * kRows > kTileRows) {
-    constexpr int kFirst = kRows / 2;
-    MultiplyRows<kFirst>(own);
-    std::copy_n(tile.rows + kFirst, kRows - kFirst, own.rows);
-    own.sums += kFirst * kPanelWidth;
-    own.upcoming = nullptr;
-    MultiplyRows<kRows - kFirst>(own);
-  } else {
-    constexpr int kVectors = VectorsFor(2 * kRows);
-    if (!own.accumulate) std::fill_n(own.sums, kRows * kPanelWidth, 0);
-    for (int input = 0; input < own.inputs; input += Group::kPartInputs) {
-      for (int column = 0; column < kPanelWidth; column += kVectors * kLanes) {
-        AddPart<kRows, kVectors>(own, input / kGroupInputs,
-                                 input % kGroupInputs / Group::kPartInputs, column);
+  constexpr int kVectors = VectorsFor(2 * kRows);
+  const NibbleTile<kFormat> own = tile;  // No store can change a copy.
+  if (!own.accumulate) std::fill_n(own.sums, kRows * kPanelWidth, 0);
+  const size_t parts = own.inputs / Group::kPartInputs;
+  const size_t fetch_stride = own.FetchStep(sizeof(Group) / Group::kParts);
+  for (size_t index = 0; index < GroupCount(own.inputs); ++index) {
+    const size_t first = index * Group::kParts;
+    const size_t present = std::min<size_t>(parts - first, Group::kParts);
+    for (size_t column = 0; column < kPanelWidth; column += kVectors * kLanes) {
+      const char* const fetch = own.FetchStart(column / kStripWidth) + first * fetch_stride;
+#pragma GCC unroll 1
+      for (size_t part = 0; part < present; ++part) {
+        AddPart<kRows, kVectors>(own, index, part, column, fetch + part * fetch_stride);
       }
     }
   }
+}
+
+// Each plane takes the registers of a row, so more rows go in two turns.
+template <int kRows, WeightFormat kFormat>
+  requires(2 * kRows > kTileRows)
+HWY_NOINLINE void MultiplyRows(const NibbleTile<kFormat>& tile) {
+  constexpr int kFirst = kRows / 2;
+  MultiplyRows<kFirst>(tile);
+  NibbleTile<kFormat> rest = tile;
+  std::copy_n(tile.rows + kFirst, kRows - kFirst, rest.rows);
+  rest.sums += kFirst * kPanelWidth;
+  rest.upcoming = nullptr;
+  MultiplyRows<kRows - kFirst>(rest);
 }
 
 }  // namespace shoal::cpu::HWY_NAMESPACE

@@ -1,12 +1,13 @@
 // How the CPU kernels lay out weights and the KV cache.
 //
-// Everything that is multiplied is a sequence of panels of 64 output columns. A panel is a sequence
-// of slabs of up to 1024 inputs, and a slab is four strips of 16 columns as [inputs / 2][16][2].
+// Everything that is multiplied is made of panels of 64 output columns, and a panel is four strips
+// of 16 columns as [inputs / 2][16][2]. A vector load thus gives a pair of inputs for each of
+// several columns, and one accumulator lane sums one output from the first input to the last. That
+// order is the same for any tile, which is what makes the kernels batch-invariant.
 //
-// A vector load thus gives a pair of inputs for each of several columns, and one accumulator lane
-// sums one output from the first input to the last. That order is the same for any tile, which is
-// what makes the kernels batch-invariant. A row's product reads the four strips side by side,
-// because one core gets far more from memory in four streams than in one.
+// A matrix holds the first strip of every panel, then the second, and so on. A row's product reads
+// a panel's strips side by side, and so has four unbroken streams, from which one core gets far
+// more than from one stream or from short ones.
 #pragma once
 
 #include <algorithm>
@@ -24,15 +25,19 @@ inline constexpr int kPanelWidth = 64;
 static_assert(kPanelWidth == kPageTokens, "A page of keys is one panel.");
 
 inline constexpr int kStripWidth = 16;
+inline constexpr int kPanelStrips = kPanelWidth / kStripWidth;
+// A slab is so many inputs of a panel. It stays in the second level of cache for all its rows.
 inline constexpr int kSlabInputs = 1024;
 
+constexpr size_t StripIndex(size_t input, size_t column) {
+  return (input / 2 * kStripWidth + column % kStripWidth) * 2 + input % 2;
+}
+
+// These two are for a panel of the cache, whose strips lie end to end.
 constexpr size_t PanelSize(size_t inputs) { return inputs * kPanelWidth; }
 
 constexpr size_t PanelIndex(size_t input, size_t column, size_t inputs) {
-  const size_t slab = input - input % kSlabInputs;
-  const size_t strip_size = std::min<size_t>(inputs - slab, kSlabInputs) * kStripWidth;
-  return PanelSize(slab) + column / kStripWidth * strip_size +
-         ((input - slab) / 2 * kStripWidth + column % kStripWidth) * 2 + input % 2;
+  return column / kStripWidth * inputs * kStripWidth + StripIndex(input, column);
 }
 
 // A gated panel has 32 gate columns and then the 32 up columns that go with them.
@@ -106,13 +111,6 @@ constexpr void WithWeights(WeightFormat format, Body body) {
 
 constexpr size_t GroupCount(size_t inputs) { return CeilDiv<size_t>(inputs, kGroupInputs); }
 
-constexpr size_t GroupIndex(size_t input, size_t column, size_t inputs) {
-  const size_t slab = input - input % kSlabInputs;
-  const size_t strip_size = GroupCount(std::min<size_t>(inputs - slab, kSlabInputs));
-  return GroupCount(slab) * (kPanelWidth / kStripWidth) + column / kStripWidth * strip_size +
-         (input - slab) / kGroupInputs;
-}
-
 constexpr size_t StripBytes(WeightFormat format, size_t inputs) {
   if (format == WeightFormat::kBf16) return inputs * kStripWidth * sizeof(Bf16);
   size_t group_bytes = 0;
@@ -120,23 +118,34 @@ constexpr size_t StripBytes(WeightFormat format, size_t inputs) {
   return GroupCount(inputs) * group_bytes;
 }
 
-constexpr size_t PanelBytes(WeightFormat format, size_t inputs) {
-  return StripBytes(format, inputs) * (kPanelWidth / kStripWidth);
+// From one strip of a panel to the next. Streams a round number of bytes apart would contend for
+// the same few places in the first level of cache.
+constexpr size_t StripStride(const MatrixShape& shape) {
+  constexpr size_t kSkew = 9 * 64;
+  const size_t bytes = PanelCount(shape) * StripBytes(shape.format, shape.inputs);
+  return bytes + (bytes % 2048 == 0 ? kSkew : 0);
 }
 
-inline std::byte* PanelOf(const Matrix& matrix, size_t panel) {
-  return matrix.packed.address() + panel * PanelBytes(matrix.shape.format, matrix.shape.inputs);
+constexpr size_t PackedBytes(const MatrixShape& shape) {
+  return (kPanelStrips - 1) * StripStride(shape) +
+         PanelCount(shape) * StripBytes(shape.format, shape.inputs);
+}
+
+// The strip that holds a column of a panel.
+inline std::byte* StripOf(const Matrix& matrix, size_t panel, size_t column) {
+  return matrix.packed.address() + column / kStripWidth * StripStride(matrix.shape) +
+         panel * StripBytes(matrix.shape.format, matrix.shape.inputs);
 }
 
 // Returns the source rows of a panel's columns, one after another, until this thread's next call.
 absl::StatusOr<const std::byte*> ReadPanel(const MatrixShape& shape, int panel,
                                            const RowReader& read_rows);
 
-// These pack them for the formats that need no arithmetic.
-void PackColumns(const std::byte* columns, const MatrixShape& shape, Bf16* panel);
-void PackColumns(const std::byte* columns, const MatrixShape& shape, Fp8Group* panel);
-void PackColumns(const std::byte* columns, const MatrixShape& shape, Mxfp4Group* panel);
-void PackColumns(const std::byte* columns, const MatrixShape& shape, ScaledInt4Group* panel);
+// These pack a strip's columns, in the formats that need no arithmetic.
+void PackStrip(const std::byte* columns, const MatrixShape& shape, Bf16* strip);
+void PackStrip(const std::byte* columns, const MatrixShape& shape, Fp8Group* strip);
+void PackStrip(const std::byte* columns, const MatrixShape& shape, Mxfp4Group* strip);
+void PackStrip(const std::byte* columns, const MatrixShape& shape, ScaledInt4Group* strip);
 
 // In a page, each head has a panel of keys, whose columns are tokens. Unless the keys are latents,
 // panels of values follow, whose inputs are tokens.

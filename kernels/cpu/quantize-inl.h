@@ -260,8 +260,8 @@ inline void QuantizeColumns(const Vector* weights, int column, Int4Group& out) {
 }
 
 template <typename Group>
-void QuantizePanel(const Bf16* columns, int inputs, Group* panel) {
-  for (int first = 0; first < kPanelWidth; first += kLanes) {
+void QuantizeStrip(const Bf16* columns, int inputs, Group* strip) {
+  for (int first = 0; first < kStripWidth; first += kLanes) {
     for (int input = 0; input < inputs; input += kGroupInputs) {
       HWY_ALIGN float rotated[kLanes][kGroupInputs];
       for (int lane = 0; lane < kLanes; ++lane) {
@@ -277,18 +277,18 @@ void QuantizePanel(const Bf16* columns, int inputs, Group* panel) {
       for (int i = 0; i < kGroupInputs; ++i) {
         by_input[i] = hn::GatherIndex(kFloats, &rotated[0][i], starts);
       }
-      QuantizeColumns(by_input, first % kStripWidth, panel[GroupIndex(input, first, inputs)]);
+      QuantizeColumns(by_input, first, strip[input / kGroupInputs]);
     }
   }
 }
 
-inline void PackPanel(const std::byte* columns, const MatrixShape& shape, std::byte* panel) {
+inline void Pack(const std::byte* columns, const MatrixShape& shape, std::byte* strip) {
   WithWeights(shape.format, [&]<typename Weights>(Weights* /*kind*/) HWY_ATTR {
     if constexpr (kIsQuantized<Weights>) {
-      QuantizePanel(reinterpret_cast<const Bf16*>(columns), shape.inputs,
-                    reinterpret_cast<Weights*>(panel));
+      QuantizeStrip(reinterpret_cast<const Bf16*>(columns), shape.inputs,
+                    reinterpret_cast<Weights*>(strip));
     } else {
-      PackColumns(columns, shape, reinterpret_cast<Weights*>(panel));
+      PackStrip(columns, shape, reinterpret_cast<Weights*>(strip));
     }
   });
 }
@@ -347,10 +347,10 @@ class QuadReader<Int4Group> {
 };
 
 template <typename Group>
-void DequantizeColumn(const Group* panel, int column, int inputs, float scale, float* out) {
+void DequantizeColumn(const Group* strip, int column, int inputs, float scale, float* out) {
   const int own = column % kStripWidth;
   for (int input = 0; input < inputs; input += kGroupInputs) {
-    const Group& group = panel[GroupIndex(input, column, inputs)];
+    const Group& group = strip[input / kGroupInputs];
     HWY_ALIGN float values[kGroupInputs];
     QuadReader<Group> quads;
     for (int quad = 0; quad < kGroupQuads; ++quad) {

@@ -21,13 +21,14 @@ inline void Run(const Embed& op, ThreadPool& pool) {
     const int column = token % kPanelWidth;
     const int size = op.out.width;
     WithWeights(op.table.shape.format, [&]<typename Weights>(Weights* /*kind*/) HWY_ATTR {
-      const auto* panel = reinterpret_cast<const Weights*>(PanelOf(op.table, token / kPanelWidth));
+      const auto* strip =
+          reinterpret_cast<const Weights*>(StripOf(op.table, token / kPanelWidth, column));
       if constexpr (std::is_same_v<Weights, Bf16>) {
         for (int i = 0; i < size; ++i) {
-          op.out.row(row)[i] = ToFloat(panel[PanelIndex(i, column, size)]) * op.scale;
+          op.out.row(row)[i] = ToFloat(strip[StripIndex(i, column)]) * op.scale;
         }
       } else if constexpr (kIsQuantized<Weights>) {
-        DequantizeColumn(panel, column, size, op.scale, op.out.row(row));
+        DequantizeColumn(strip, column, size, op.scale, op.out.row(row));
       }
     });
   });

@@ -50,8 +50,7 @@ std::vector<Target> SupportedTargets() {
   std::vector<Target> targets;
   for (const int64_t wanted : hwy::SupportedAndGeneratedTargets()) {
 #define SHOAL_SET_TARGET(target, space) \
-  if (wanted == (target))               \
-    targets.back() = {hwy::TargetName(wanted), &space::RunOp, &space::PackPanel};
+  if (wanted == (target)) targets.back() = {hwy::TargetName(wanted), &space::RunOp, &space::Pack};
     targets.emplace_back();
     HWY_VISIT_TARGETS(SHOAL_SET_TARGET)
   }

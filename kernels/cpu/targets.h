@@ -13,7 +13,7 @@ namespace shoal::cpu {
 struct Target {
   std::string name;
   absl::Status (*run)(const Op& op, ThreadPool& pool);
-  void (*pack)(const std::byte* columns, const MatrixShape& shape, std::byte* panel);
+  void (*pack)(const std::byte* columns, const MatrixShape& shape, std::byte* strip);
 };
 
 // Those that this processor can run, fastest first.

@@ -24,8 +24,8 @@ struct TileOf {
   const Inputs* rows[kTileRows];
   int row_count;
   const Weights* panel;
-  int slab_inputs;
-  int inputs;  // The first so many of those; even.
+  size_t strip_stride;  // In bytes.
+  int inputs;           // Even, and at most kSlabInputs.
   float* sums;
   int sums_stride;
   bool accumulate;
@@ -34,6 +34,19 @@ struct TileOf {
   // between them.
   const void* upcoming;
   int sharers;
+
+  const Weights* Strip(size_t index) const {
+    return reinterpret_cast<const Weights*>(reinterpret_cast<const std::byte*>(panel) +
+                                            index * strip_stride);
+  }
+  // The same place in what is to be fetched, or here again if nothing is.
+  const char* FetchStart(size_t strip) const {
+    return static_cast<const char*>(upcoming != nullptr ? upcoming : panel) + strip * strip_stride;
+  }
+  // How far this tile's fetching moves while it reads `bytes` of a strip.
+  size_t FetchStep(size_t bytes) const {
+    return upcoming != nullptr ? CeilDiv<size_t>(bytes, sharers) : 0;
+  }
 };
 using Tile = TileOf<Bf16, Bf16>;
 
@@ -46,11 +59,31 @@ constexpr int VectorsFor(int rows) {
        kPanelWidth / kLanes, 8});
 }
 
+constexpr int StripsOf(int vectors) { return CeilDiv(vectors * kLanes, kStripWidth); }
+
+// One in each of the strips that so many vectors of columns cover.
+template <int kVectors>
+HWY_INLINE void FetchLines(const char* first, size_t strip_stride) {
+  constexpr int kStrips = StripsOf(kVectors);
+#pragma GCC unroll 4
+  for (int strip = 0; strip < kStrips; ++strip) {
+    __builtin_prefetch(first + strip * strip_stride, 0, 2);
+  }
+}
+
 #if HWY_NATIVE_DOT_BF16
 using TileInput = Bf16;
 #else
 using TileInput = float;
 #endif
+
+// Left to itself, GCC would put off an addition to `sums`, and have to keep its terms in memory.
+template <typename Native>
+HWY_INLINE void KeepInOrder([[maybe_unused]] Native& sums) {
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(sums));
+#endif
+}
 
 // Adds inputs k and k + 1 of each row times their weights. A target takes those of a vector of
 // columns from pairs(v), in BF16, or else from singles(v, 0 or 1).
@@ -79,12 +112,14 @@ HWY_INLINE HWY_FLATTEN void AddPair(const TileInput* const* rows, size_t k,
   for (int odd = 0; odd < 2; ++odd) {
     Vector columns[kVectors];
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) columns[v] = singles(v, odd);
-#pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
       const Vector input = Splat(rows[r][k + odd]);
 #pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(columns[v], input, sums[r][v]);
+      for (int v = 0; v < kVectors; ++v) {
+        if (r == 0) columns[v] = singles(v, odd);
+        sums[r][v] = hn::MulAdd(columns[v], input, sums[r][v]);
+        KeepInOrder(sums[r][v].raw);
+      }
     }
   }
 #endif
@@ -93,8 +128,6 @@ HWY_INLINE HWY_FLATTEN void AddPair(const TileInput* const* rows, size_t k,
 // Computes kRows by kVectors * kLanes sums, all held in registers.
 template <int kRows, int kVectors>
 HWY_INLINE void MultiplyColumns(const Tile& tile, const TileInput* const* rows, int first_column) {
-  constexpr int kStrips = CeilDiv(kVectors * kLanes, kStripWidth);
-
   Vector sums[kRows][kVectors];
   float* const out = tile.sums + first_column;
 #pragma GCC unroll 8
@@ -106,21 +139,20 @@ HWY_INLINE void MultiplyColumns(const Tile& tile, const TileInput* const* rows, 
   }
 
   const size_t inputs = tile.inputs;
-  const size_t strip_pairs = static_cast<size_t>(tile.slab_inputs) * kStripWidth / 2;
+  const size_t strip_pairs = tile.strip_stride / sizeof(uint32_t);
   const auto column_at = [&](int column) {
     return column / kStripWidth * strip_pairs + column % kStripWidth;
   };
   const auto* weights = reinterpret_cast<const uint32_t*>(tile.panel) + column_at(first_column);
-  // Each pass fetches the strips that it reads here.
-  const size_t fetch_stride = tile.upcoming != nullptr ? CeilDiv(64, tile.sharers) : 0;
-  const char* fetch =
-      static_cast<const char*>(tile.upcoming != nullptr ? tile.upcoming : tile.panel) +
-      first_column / kStripWidth * strip_pairs * sizeof(uint32_t);
+  // A pass fetches the strips that it reads. But a few rows wait for memory, and get it faster by
+  // fetching a share of all four in every pass.
+  constexpr int kShares = kRows > 1 && kRows <= 4 ? kPanelWidth / (kVectors * kLanes) : 1;
+  const size_t fetch_stride = tile.FetchStep(kStripWidth * sizeof(uint32_t) / kShares);
+  const char* fetch = kShares > 1 ? tile.FetchStart(0) + first_column / (kVectors * kLanes) *
+                                                             fetch_stride * inputs / 2
+                                  : tile.FetchStart(first_column / kStripWidth);
   for (size_t k = 0; k < inputs; k += 2, weights += kStripWidth, fetch += fetch_stride) {
-#pragma GCC unroll 8
-    for (int strip = 0; strip < kStrips; ++strip) {
-      __builtin_prefetch(fetch + strip * strip_pairs * sizeof(uint32_t), 0, 2);
-    }
+    FetchLines<kVectors * kShares>(fetch, strip_pairs * sizeof(uint32_t));
     const auto pairs = [&](int v)
                            HWY_ATTR { return hn::LoadU(kWords, weights + column_at(v * kLanes)); };
     AddPair(rows, k, sums, pairs, [&](int v, int odd) HWY_ATTR { return HalfOf(pairs(v), odd); });
@@ -133,6 +165,9 @@ HWY_INLINE void MultiplyColumns(const Tile& tile, const TileInput* const* rows, 
   }
 }
 
+// Some kinds of weights need their inputs scaled.
+HWY_INLINE Vector AsInputs(Vector values, const void* /*kind*/) { return values; }
+
 template <int kRows, typename Weights>
 HWY_NOINLINE void MultiplyRows(const TileOf<Bf16, Weights>& tile) {
   constexpr int kVectors = VectorsFor(kRows);
@@ -143,7 +178,7 @@ HWY_NOINLINE void MultiplyRows(const TileOf<Bf16, Weights>& tile) {
   HWY_ALIGN float widened[kRows][kSlabInputs + kLanes];
   for (int r = 0; r < kRows; ++r) {
     ForEachVector(tile.inputs, [&](int i, int lanes) HWY_ATTR {
-      Write(Read(tile.rows[r] + i, lanes), widened[r] + i);
+      Write(AsInputs(Read(tile.rows[r] + i, lanes), tile.panel), widened[r] + i);
     });
     rows[r] = widened[r];
   }

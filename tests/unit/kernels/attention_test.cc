@@ -61,8 +61,12 @@ TEST_P(KernelTest, RmsNormOfPartOfAWiderRow) {
     for (Estimate& estimate : expected) estimate = estimate.Rounded(kBf16Error);
     const Floats out = Invariant(kRows, [&](Piece piece) {
       const DeviceRows<float> wide{Put(piece.Of(in, kWide)), kWide};
-      return OutputOf(RmsNorm{Count(piece.rows), wide.From(columns.first), {}, Put(weight),
-                              kEpsilon, Blank<Bf16>(piece.rows, columns.rows)});
+      return OutputOf(RmsNorm{Count(piece.rows),
+                              wide.From(columns.first),
+                              {},
+                              Put(weight),
+                              kEpsilon,
+                              Blank<Bf16>(piece.rows, columns.rows)});
     });
     EXPECT_TRUE(Close(out, expected)) << columns.first;
   }
@@ -106,7 +110,8 @@ class SequenceTest : public KernelTest {
     projected_width = width;
     projected = Random(length * width);
     rotary.assign(length * turned, 0);
-    for (int token = 0; token < length; ++token) std::fill_n(&rotary[token * turned], turned / 2, 1);
+    for (int token = 0; token < length; ++token)
+      std::fill_n(&rotary[token * turned], turned / 2, 1);
     pages_.resize(CeilDiv(length, kPageTokens));
     std::iota(pages_.begin(), pages_.end(), 0);
     const size_t bytes = backend->CacheBytes(shape);
@@ -232,7 +237,8 @@ class SequenceTest : public KernelTest {
                               4 * kExpError + token * kFloatError;
       for (int i = 0; i < size; ++i) {
         sums[i] =
-            Estimate{sums[i].value / total, sums[i].error / total * relative + 0x1p-126}.Rounded(kBf16Error);
+            Estimate{sums[i].value / total, sums[i].error / total * relative + 0x1p-126}.Rounded(
+                kBf16Error);
       }
     }
     return out;

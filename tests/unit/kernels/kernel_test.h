@@ -127,9 +127,7 @@ class KernelTest : public testing::TestWithParam<std::string> {
     return {Put(ones).As<T>(), width};
   }
 
-  DeviceRows<Bf16> PutBf16(const Floats& values, int width) {
-    return {Put(InBf16(values)), width};
-  }
+  DeviceRows<Bf16> PutBf16(const Floats& values, int width) { return {Put(InBf16(values)), width}; }
 
   // `rows` holds Bf16, or the bytes of coded rows.
   template <typename T>

@@ -160,10 +160,8 @@ TEST_P(KernelTest, HeadMatMul) {
     Product size;
     int spare;  // What follows each head's outputs.
   };
-  for (const Case& test : {Case{1, {2, 2, 2}, 0},
-                           Case{5, {41, 70, 34}, 6},
-                           Case{3, {9, 512, 128}, 64},
-                           Case{3, {9, 128, 512}, 0}}) {
+  for (const Case& test : {Case{1, {2, 2, 2}, 0}, Case{5, {41, 70, 34}, 6},
+                           Case{3, {9, 512, 128}, 64}, Case{3, {9, 128, 512}, 0}}) {
     const MatrixShape shape{test.size.outputs, test.size.inputs};
     const int in_width = test.heads * shape.inputs;
     const int out_width = test.heads * (shape.outputs + test.spare);
@@ -200,8 +198,9 @@ TEST_P(KernelTest, GateRows) {
     Append(gates, {-200, 200});
     Estimates expected;
     for (int i = 0; i < kRows * width; ++i) {
-      expected.push_back(Estimate{values[i] / (1 + std::exp(-1.0 * gates[i / width])), 0x1p-126}
-                             .Rounded(kExpError + kBf16Error));
+      expected.push_back(
+          Estimate{values[i] / (1 + std::exp(-1.0 * gates[i / width])), 0x1p-126}.Rounded(
+              kExpError + kBf16Error));
     }
     const Floats out = Invariant(kRows, [&](Piece piece) {
       const GateRows op{Count(piece.rows), Put(piece.Of(gates)),
@@ -273,7 +272,8 @@ class ExpertLayerTest : public KernelTest {
     twins_.clear();
     for (int expert = 0; expert < kExperts; ++expert) {
       const DeviceBytes blob = slots_.blobs.Slice(expert * slots_.blob_bytes, slots_.blob_bytes);
-      twins_.push_back({{slots.gate_up(), dice}, {slots.down(), dice}, Random(slots.bias_count(), 4)});
+      twins_.push_back(
+          {{slots.gate_up(), dice}, {slots.down(), dice}, Random(slots.bias_count(), 4)});
       const auto& [gate_up, down, bias] = twins_.back();
       Load({slots.gate_up(), blob.Slice(0, slots_.down_offset)}, gate_up.source());
       Load({slots.down(), blob.Slice(slots_.down_offset, backend->PackedBytes(slots.down()))},
@@ -287,14 +287,14 @@ class ExpertLayerTest : public KernelTest {
   void CheckSeatsRoundsAndThreads() {
     backend->SetThreads(1);
     backend->ExpectRows(1, 1);
-  const Floats alone = Compute({{0, kTokens}}, 1).value();
-  EXPECT_TRUE(Close(alone, Twin()));
-  EXPECT_TRUE(SameBits(Compute({{0, kTokens}}, 4).value(), alone));
-  backend->ExpectRows(1000, 1000);
-  EXPECT_TRUE(SameBits(Compute({{0, 9}, {9, 14}}, 1).value(), alone));
-  backend->ExpectRows(20, 20);
-  backend->SetThreads(3);
-  EXPECT_TRUE(SameBits(Compute({{0, 1}, {1, 0}, {1, 22}}, 3).value(), alone));
+    const Floats alone = Compute({{0, kTokens}}, 1).value();
+    EXPECT_TRUE(Close(alone, Twin()));
+    EXPECT_TRUE(SameBits(Compute({{0, kTokens}}, 4).value(), alone));
+    backend->ExpectRows(1000, 1000);
+    EXPECT_TRUE(SameBits(Compute({{0, 9}, {9, 14}}, 1).value(), alone));
+    backend->ExpectRows(20, 20);
+    backend->SetThreads(3);
+    EXPECT_TRUE(SameBits(Compute({{0, 1}, {1, 0}, {1, 22}}, 3).value(), alone));
   }
 
   Estimates Twin() const {
@@ -303,8 +303,8 @@ class ExpertLayerTest : public KernelTest {
     for (int choice = 0; choice < kTokens * kTopK; ++choice) {
       const int token = choice / kTopK;
       const auto& [gate_up, down, bias] = twins_[experts_[choice]];
-      const Estimates inner =
-          gate_up.Gated(&in_[token * hidden_], slots_.activation, slots_.biased ? bias.data() : nullptr);
+      const Estimates inner = gate_up.Gated(&in_[token * hidden_], slots_.activation,
+                                            slots_.biased ? bias.data() : nullptr);
       Floats inner_values;
       for (const Estimate& estimate : inner) inner_values.push_back(estimate.value);
       for (int output = 0; output < hidden_; ++output) {
@@ -382,8 +382,12 @@ class ExpertLayerTest : public KernelTest {
   // Returns the results of routing by some scores: with one operator, or with its parts.
   Floats ComputeAlone(const RouteRule& rule, bool in_parts) {
     const ExchangeBuffers buffers = Buffers({}, {{0, kTokens}}, kTokens);
-    const Route route{Count(kTokens), DeviceRows<float>{Put(scores_), kExperts}, rule,
-                      Blank<int32_t>(kTokens, kTopK), Blank<float>(kTokens, kTopK), rule.sigmoid ? Put(Piece{0, kExperts}.Of(weights_)) : DeviceSpan<float>()};
+    const Route route{Count(kTokens),
+                      DeviceRows<float>{Put(scores_), kExperts},
+                      rule,
+                      Blank<int32_t>(kTokens, kTopK),
+                      Blank<float>(kTokens, kTopK),
+                      rule.sigmoid ? Put(Piece{0, kExperts}.Of(weights_)) : DeviceSpan<float>()};
     const RouteAndRunAlone op{
         route,
         {route.count, 0, PutBf16(in_, hidden_), route.experts, Put(Ints(kExperts)), buffers},
