@@ -12,6 +12,9 @@ add_subdirectory(fuzz)
 
 add_executable(kernels_bench bench/kernels_bench.cc)
 target_link_libraries(kernels_bench PRIVATE shoal_engine benchmark::benchmark)
+add_executable(decode_layer bench/decode_layer.cc)
+target_link_libraries(decode_layer PRIVATE shoal_engine)
+target_include_directories(decode_layer PRIVATE ${PROJECT_SOURCE_DIR})
 add_executable(ceilings bench/ceilings.cc)
 target_link_libraries(ceilings PRIVATE shoal_kernels hwy::hwy benchmark::benchmark
                                        nlohmann_json::nlohmann_json)

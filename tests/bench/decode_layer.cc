@@ -1,0 +1,119 @@
+// Decodes a model of one layer on every core, with random weights. Prints as JSON how long each
+// step took, and the least that it had to read and multiply. families.py runs it.
+#include <sched.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+#include <vector>
+
+#include "engine/models/architectures.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "nlohmann/json.hpp"
+#include "tests/bench/dummy_worker.h"
+
+namespace shoal {
+namespace {
+
+// Steps take turns among so many sets of sequences, so that they choose different experts.
+constexpr int kSequenceSets = 16;
+
+struct Cost {
+  void Add(const Cost& more, double reads, double uses) {
+    bytes += reads * more.bytes;
+    multiply_adds += uses * more.multiply_adds;
+  }
+
+  double bytes = 0;
+  double multiply_adds = 0;
+};
+
+// In a checkpoint, whatever the kernels make of it. FP8's few scales are left out.
+double PublishedBits(WeightFormat format) {
+  if (format == WeightFormat::kFp8) return 8;
+  if (format == WeightFormat::kMxfp4) return 4.25;
+  return format == WeightFormat::kScaledInt4 ? 4.5 : 16;
+}
+
+// For one token, of the layer's matrices among `count` weights.
+Cost CostOfWeights(const Model& model, int first, int count) {
+  Cost cost;
+  for (const Weight& weight : absl::MakeSpan(model.weights().weights).subspan(first, count)) {
+    const std::string& name = weight.spellings.front().front().name;
+    if (!weight.is_matrix() || name.find(".layers.") == std::string::npos) continue;
+    const MatrixShape& shape = std::get<Matrix>(weight.place).shape;
+    // Those of latent attention's heads are published in a code, but kept in BF16.
+    const WeightFormat format =
+        name.ends_with(".kv_b_proj.weight") ? model.spec().published_format(name) : shape.format;
+    const double size = 1.0 * shape.rows() * shape.inputs;
+    cost.Add({size * PublishedBits(format) / 8, size}, 1, 1);
+  }
+  return cost;
+}
+
+Cost CostOfAttention(const BlockSpec& block, int context) {
+  const auto* plain = std::get_if<AttentionSpec>(&block);
+  const AttentionShape shape =
+      plain != nullptr ? plain->shape : std::get<LatentAttentionSpec>(block).shape();
+  const double keys =
+      plain != nullptr && plain->window > 0 ? std::min(context, plain->window) : context;
+  return {keys * shape.kv_heads * shape.head_size * (plain != nullptr ? 2 : 1) * sizeof(Bf16),
+          keys * shape.query_heads * (shape.head_size + shape.value_size())};
+}
+
+std::unique_ptr<Model> WithExpertsThatFit(Backend& backend, ModelSpec spec,
+                                          const StepLimits& limits, size_t bytes) {
+  const Footprint needed = Model::Create(backend, spec, limits).value()->footprint();
+  const RouteRule& rule = std::get<MoeSpec>(spec.blocks.back()).rule;
+  const auto fitting = static_cast<int>((bytes - std::min(bytes, needed.fixed)) / needed.expert);
+  spec.experts = std::min(spec.experts, fitting - fitting % rule.groups);
+  QCHECK_GE(spec.experts / rule.groups * rule.best_groups, spec.top_k) << "too little memory";
+  return Model::Create(backend, std::move(spec), limits).value();
+}
+
+nlohmann::json Decode(const nlohmann::json& request) {
+  const int streams = request.at("streams");
+  const int context = request.at("context");
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof(allowed), &allowed);
+  const std::unique_ptr<Backend> backend =
+      CreateCpuBackend(CpuTargets()[0], CPU_COUNT(&allowed)).value();
+  DummyWorker worker(
+      WithExpertsThatFit(*backend, DescribeModel(request.at("config").dump()).value(),
+                         {.max_tokens = streams, .max_sequences = streams, .max_members = 1},
+                         request.at("memory")),
+      kSequenceSets * streams * PagesFor(context));
+  const DeviceSpan<Bf16> cache = worker.cache().As<Bf16>();
+  for (size_t i = 0; i < cache.size(); ++i) {
+    cache.address()[i] = ToBf16(1e-4F * static_cast<int16_t>(RandomBits(0, i)));
+  }
+
+  const Model& model = worker.model();
+  const WeightTable& table = model.weights();
+  const Cost dense = CostOfWeights(model, 0, table.dense_count);
+  const Cost expert = CostOfWeights(model, table.dense_count, table.per_expert);
+  nlohmann::json steps;
+  for (int step = 0; step < request.at("steps"); ++step) {
+    Batch batch;
+    for (int stream = 0; stream < streams; ++stream) {
+      AddSequence((step % kSequenceSets * streams + stream) * PagesFor(context), context, 1, batch);
+      batch.tokens.back() = (step * streams + stream) % model.spec().vocab_size;
+    }
+    const auto start = std::chrono::steady_clock::now();
+    const std::vector<int32_t> tally = worker.Step(batch).tally;
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+
+    Cost cost;
+    cost.Add(dense, 1, streams);
+    cost.Add(CostOfAttention(model.spec().blocks.front(), context), streams, streams);
+    for (const int rows : tally) cost.Add(expert, rows > 0 ? 1 : 0, rows);
+    steps.push_back(
+        {{"seconds", time.count()}, {"bytes", cost.bytes}, {"multiply_adds", cost.multiply_adds}});
+  }
+  return {{"experts", model.spec().experts}, {"steps", steps}};
+}
+
+}  // namespace
+}  // namespace shoal
+
+int main() { std::cout << shoal::Decode(nlohmann::json::parse(std::cin)) << '\n'; }
