@@ -43,7 +43,7 @@ ModelSpec DescribeDeepseekV4(ModelConfig& config) {
   ModelSpec& spec = decoder.spec;
   spec.expert_size = config.Size("moe_intermediate_size", kMaxWidth);
   spec.activation.limit = static_cast<float>(config.Positive("swiglu_limit", 10));
-  spec.streams = {.count = config.Size("hc_mult", kMaxStreams, 4),
+  spec.streams = {.count = config.Size("hc_mult", kMaxResidualStreams, 4),
                   .balancing_rounds = config.Size("hc_sinkhorn_iters", 1000, 20),
                   .epsilon = static_cast<float>(config.Positive("hc_eps", 1e-6))};
   ReadTwoRotaries(config, decoder.attention.shape.head_size, spec);

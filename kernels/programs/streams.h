@@ -6,7 +6,7 @@
 
 namespace shoal {
 
-inline constexpr int kMaxStreams = 4;
+inline constexpr int kMaxResidualStreams = 4;
 
 // For n streams, a row of logits has n for what a block reads, n for what it writes, and n * n
 // from each stream to each. Each of the three kinds has a scale, and each logit a bias.
@@ -39,9 +39,9 @@ struct GatherStreams {
 
   template <typename Crew>
   SHOAL_PORTABLE void Run(int row, int /*part*/, const Crew& crew) const {
-    float shares[kMaxStreams];
-    const float* from[kMaxStreams];
-    for (int stream = 0; stream < kMaxStreams; ++stream) {
+    float shares[kMaxResidualStreams];
+    const float* from[kMaxResidualStreams];
+    for (int stream = 0; stream < kMaxResidualStreams; ++stream) {
       const bool live = stream < rule.count;
       shares[stream] = live ? Logistic(mix.Logit(row, 0, stream)) + rule.epsilon : 0;
       from[stream] = streams.row(row) + (live ? stream * out.width : 0);
@@ -49,7 +49,7 @@ struct GatherStreams {
     float* const to = out.row(row);
     ForEachOwn(crew, out.width, [&](int i) {
       float sum = 0;
-      for (int stream = 0; stream < kMaxStreams; ++stream) sum += shares[stream] * from[stream][i];
+      for (int stream = 0; stream < kMaxResidualStreams; ++stream) sum += shares[stream] * from[stream][i];
       to[i] = sum;
     });
   }
@@ -73,9 +73,9 @@ struct SpreadToStreams {
   SHOAL_PORTABLE void Run(int row, int /*part*/, const Crew& crew) const {
     const bool mixes = !mix.scales.empty();
     const int size = added.width;
-    float shares[kMaxStreams];
-    float flows[kMaxStreams][kMaxStreams] = {};
-    for (int stream = 0; stream < kMaxStreams; ++stream) {
+    float shares[kMaxResidualStreams];
+    float flows[kMaxResidualStreams][kMaxResidualStreams] = {};
+    for (int stream = 0; stream < kMaxResidualStreams; ++stream) {
       shares[stream] =
           mixes && stream < rule.count ? 2 * Logistic(mix.Logit(row, 1, rule.count + stream)) : 1;
     }
@@ -84,15 +84,15 @@ struct SpreadToStreams {
     float* const own = streams.row(row);
     float squares = 0;
     ForEachOwn(crew, size, [&](int i) {
-      float before[kMaxStreams];
-      for (int from = 0; from < kMaxStreams; ++from)
+      float before[kMaxResidualStreams];
+      for (int from = 0; from < kMaxResidualStreams; ++from)
         before[from] = mixes && from < rule.count ? own[from * size + i] : 0;
       const float result = added.row(row)[i];
       added.row(row)[i] = 0;
-      for (int to = 0; to < kMaxStreams; ++to) {
+      for (int to = 0; to < kMaxResidualStreams; ++to) {
         if (to >= rule.count) break;
         float sum = shares[to] * result;
-        for (int from = 0; from < kMaxStreams; ++from) sum += flows[from][to] * before[from];
+        for (int from = 0; from < kMaxResidualStreams; ++from) sum += flows[from][to] * before[from];
         own[to * size + i] = sum;
         squares += sum * sum;
       }
@@ -106,25 +106,25 @@ struct SpreadToStreams {
   }
 
   // Sinkhorn's iteration, towards flows that sum to 1 from each stream and to each.
-  SHOAL_PORTABLE void Balance(int row, float (&flows)[kMaxStreams][kMaxStreams]) const {
+  SHOAL_PORTABLE void Balance(int row, float (&flows)[kMaxResidualStreams][kMaxResidualStreams]) const {
     const int n = rule.count;
-    for (int from = 0; from < kMaxStreams; ++from) {
+    for (int from = 0; from < kMaxResidualStreams; ++from) {
       if (from >= n) break;
       const auto logit = [&](int to) { return mix.Logit(row, 2, (2 + from) * n + to); };
       float largest = logit(0);
       for (int to = 1; to < n; ++to) largest = std::max(largest, logit(to));
       float total = 0;
-      for (int to = 0; to < kMaxStreams; ++to)
+      for (int to = 0; to < kMaxResidualStreams; ++to)
         total += flows[from][to] = to < n ? ExpOfNonPositive(logit(to) - largest) : 0;
-      for (int to = 0; to < kMaxStreams; ++to)
+      for (int to = 0; to < kMaxResidualStreams; ++to)
         flows[from][to] = to < n ? flows[from][to] / total + rule.epsilon : 0;
     }
     const auto level = [&](auto flow) {
-      for (int line = 0; line < kMaxStreams; ++line) {
+      for (int line = 0; line < kMaxResidualStreams; ++line) {
         float total = rule.epsilon;
-        for (int other = 0; other < kMaxStreams; ++other) total += flow(line, other);
+        for (int other = 0; other < kMaxResidualStreams; ++other) total += flow(line, other);
         const float scale = 1 / total;
-        for (int other = 0; other < kMaxStreams; ++other) flow(line, other) *= scale;
+        for (int other = 0; other < kMaxResidualStreams; ++other) flow(line, other) *= scale;
       }
     };
     for (int round = 0; round < rule.balancing_rounds; ++round) {

@@ -411,7 +411,7 @@ Doubles BalancedFlows(Doubles flows, const StreamRule& rule) {
 
 TEST_P(RowProgramTest, StreamsAreGatheredAndSpread) {
   constexpr int kSize = 530;
-  for (const int n : {3, kMaxStreams}) {
+  for (const int n : {3, kMaxResidualStreams}) {
     const StreamRule rule{n, /*balancing_rounds=*/3, /*epsilon=*/0.01F};
     const Floats streams = Random(kRows * n * kSize);
     const Floats added = Random(kRows * kSize);
