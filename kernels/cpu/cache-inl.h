@@ -41,9 +41,9 @@ HWY_INLINE void MakeFinite(const float* in, int size, float bound, float* out) {
                           HWY_ATTR { Write(Bounded(Read(in + i, lanes), bound), out + i, lanes); });
 }
 
-HWY_INLINE void StoreKey(const Bf16* key, size_t size, int token, const CachedHead& cached) {
+HWY_INLINE void StoreColumn(const Bf16* values, size_t size, int column, Bf16* panel) {
   for (size_t i = 0; i < size; i += 2) {
-    std::memcpy(cached.keys + PanelIndex(i, token, size), key + i, 2 * sizeof(Bf16));
+    std::memcpy(panel + PanelIndex(i, column, size), values + i, 2 * sizeof(Bf16));
   }
 }
 
@@ -74,7 +74,7 @@ inline void Run(const RotateAndCache& op, ThreadPool& pool) {
       rotate(keys + head * size, key);
       Round(values + head * size, size, value);
       const CachedHead cached(op.cache, shape, page, head);
-      StoreKey(key, size, token, cached);
+      StoreColumn(key, size, token, cached.keys);
       for (size_t i = 0; i < static_cast<size_t>(size); i += 2) {
         Bf16* panel = cached.values + i / kPanelWidth * PanelSize(kPageTokens);
         panel[PanelIndex(token, i % kPanelWidth, kPageTokens)] = value[i];
@@ -106,8 +106,8 @@ inline void Run(const RotateAndCacheLatents& op, ThreadPool& pool) {
     Normalize(latent, op.norm.address(), shape.latent_size, op.epsilon, key);
     rotate(latent + shape.latent_size, key + shape.latent_size);
     const int slot = op.cache_slots.address()[row];
-    StoreKey(key, shape.head_size, slot % kPageTokens,
-             CachedHead(op.cache, shape, slot / kPageTokens, 0));
+    StoreColumn(key, shape.head_size, slot % kPageTokens,
+             CachedHead(op.cache, shape, slot / kPageTokens, 0).keys);
   });
 }
 

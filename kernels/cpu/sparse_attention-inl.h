@@ -22,14 +22,13 @@ inline void ScoreSummaries(const ChooseSummaries& op, const Chunk& chunk, int ro
                            std::vector<float>& scores) {
   static_assert(kMaxIndexHeads == kPanelWidth);
   const int size = op.summaries.size;
-  Bf16 queries[PanelSize(kMaxIndexSize)] = {};
-  HWY_ALIGN Bf16 panel[PanelSize(kMaxIndexSize)];
-  std::copy_n(op.queries.row(row), op.queries.width, queries);
-  PackBf16Panel(queries, size, panel);
+  HWY_ALIGN Bf16 panel[PanelSize(kMaxIndexSize)] = {};
+  for (int head = 0; head < op.heads(); ++head)
+    StoreColumn(op.queries.row(row) + head * size, size, head, panel);
 
   HWY_ALIGN float sums[kTileRows][kPanelWidth];
   Tile tile{.panel = panel,
-            .slab_inputs = size,
+            .strip_stride = StripBytes(WeightFormat::kBf16, size),
             .inputs = size,
             .sums = sums[0],
             .sums_stride = kPanelWidth,
@@ -86,8 +85,8 @@ inline void Run(const AttendToList& op, ThreadPool& pool) {
 
     const Chunk& chunk = op.keys.sequences.ChunkOf(row);
     for (int key = 0; key < keys; ++key) {
-      StoreKey(op.keys.Key(chunk, row, key), attend.shape.head_size, key % kPageTokens,
-               CachedHead(attend.cache, attend.shape, key / kPageTokens, 0));
+      StoreColumn(op.keys.Key(chunk, row, key), attend.shape.head_size, key % kPageTokens,
+               CachedHead(attend.cache, attend.shape, key / kPageTokens, 0).keys);
     }
     const int first = PartStart(heads, splits, task % splits);
     AttentionTask(attend, op.TokenChunk(row), first,
