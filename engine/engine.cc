@@ -37,7 +37,8 @@ absl::Status Engine::WarmUp() {
               .positions = {0},
               .chunks = {{.rows = 1, .state_before = 1, .state_after = 1}},
               .samples = {{.spec = {.given_token = -1}}}};
-  if (!pool_.Grow(batch.page_table, 1 + model_.limits().state_pages)) return absl::ResourceExhaustedError("no memory for KV");
+  if (!pool_.Grow(batch.page_table, 1 + model_.limits().state_pages))
+    return absl::ResourceExhaustedError("no memory for KV");
   const absl::Cleanup free_page = [&] { pool_.Free(batch.page_table); };
   batch.cache_slots = {batch.page_table[0] * kPageTokens};
   ABSL_RETURN_IF_ERROR(model_.Rehearse(PassOf({})));

@@ -46,7 +46,8 @@ Matrix ExpertStore::GateUp(ExpertId expert) const {
 }
 
 Matrix ExpertStore::Down(ExpertId expert) const {
-  return {slots_.down(), Blob(expert).Slice(slots_.down_offset, slots_.bias_offset - slots_.down_offset)};
+  return {slots_.down(),
+          Blob(expert).Slice(slots_.down_offset, slots_.bias_offset - slots_.down_offset)};
 }
 
 DeviceSpan<float> ExpertStore::Biases(ExpertId expert) const {

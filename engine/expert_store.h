@@ -16,7 +16,9 @@ namespace shoal {
 class ExpertStore {
  public:
   // It lays the slots out, and gives them their addresses.
-  static absl::StatusOr<std::unique_ptr<ExpertStore>> Create(Backend& backend, const ExpertGrid& grid, ExpertSlots slots);
+  static absl::StatusOr<std::unique_ptr<ExpertStore>> Create(Backend& backend,
+                                                             const ExpertGrid& grid,
+                                                             ExpertSlots slots);
 
   const ExpertGrid& grid() const { return grid_; }
   size_t blob_bytes() const { return slots_.blob_bytes; }

@@ -76,7 +76,8 @@ absl::Status Model::Build() {
 }
 
 Footprint Model::footprint() const {
-  return {dense_.taken().size() + workspace_.taken().size(), experts_->blob_bytes(), page_bytes_, 2 * limits_.state_pages};
+  return {dense_.taken().size() + workspace_.taken().size(), experts_->blob_bytes(), page_bytes_,
+          2 * limits_.state_pages};
 }
 
 size_t Model::max_message_bytes() const {
@@ -126,7 +127,7 @@ absl::Status Model::Rehearse(Pass pass) {
 
 void Model::EnqueueBlocks(Pass pass) {
   const StepBuffers& buffers = *buffers_;
-  pass.sequences = {buffers.chunk_count, buffers.chunks, buffers.page_table,
+  pass.sequences = {buffers.chunk_count, buffers.chunks,  buffers.page_table,
                     pass.cache,          pass.page_bytes, cell_bytes_};
   backend_.Enqueue(Embed{buffers.count, buffers.tokens, embeddings_, spec_.embedding_scale,
                          buffers.residual, head_->results()});

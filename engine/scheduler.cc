@@ -88,7 +88,8 @@ CachedPrefix Scheduler::Export(SequenceId id) {
 
 std::optional<std::vector<PageId>> Scheduler::Import(SequenceId id, int tokens) {
   CachedPrefix prefix{tokens};
-  if (imports_.contains(id) || !cache_.Grow(prefix.pages, PagesOfExport(tokens))) return std::nullopt;
+  if (imports_.contains(id) || !cache_.Grow(prefix.pages, PagesOfExport(tokens)))
+    return std::nullopt;
   return (imports_[id] = std::move(prefix)).pages;
 }
 
@@ -316,7 +317,8 @@ void Scheduler::MakeRoomForRunning() {
   // Even the first gives way if the limit is below its own pages: another worker has been lent
   // them.
   const bool first_stays =
-      !running_.empty() && std::ssize(running_.begin()->second.cached.pages) + 2 * limits_.state_pages <= pool_.limit();
+      !running_.empty() &&
+      std::ssize(running_.begin()->second.cached.pages) + 2 * limits_.state_pages <= pool_.limit();
   const Rank kept =
       first_stays ? running_.begin()->first : Rank(std::numeric_limits<int>::min(), {});
   while (cache_.available() < 0 && PreemptAfter(kept)) {

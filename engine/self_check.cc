@@ -26,8 +26,8 @@ class Scorer {
   absl::Status Load(Backend& backend, ModelSpec spec) {
     ABSL_ASSIGN_OR_RETURN(
         model_, Model::Create(backend, std::move(spec), {kCheckedTokens, 1, 1, kCheckedTokens}));
-    ABSL_ASSIGN_OR_RETURN(
-        pool_, PagePool::Create(backend, model_->footprint().page, model_->footprint().PagesOf(kCheckedTokens)));
+    ABSL_ASSIGN_OR_RETURN(pool_, PagePool::Create(backend, model_->footprint().page,
+                                                  model_->footprint().PagesOf(kCheckedTokens)));
     ABSL_RETURN_IF_ERROR(model_->Allocate());
     const std::unique_ptr<WeightSource> weights = CreateDummyWeights(model_->weights());
     ABSL_RETURN_IF_ERROR(model_->LoadDense(*weights));

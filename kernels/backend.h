@@ -16,10 +16,10 @@
 
 namespace shoal {
 
-using Op =
-    std::variant<Embed, RmsNorm, MatMul, GatedMatMul, HeadMatMul, RotaryTable,
-                 RotateAndCache, RotateAndCacheLatents, Attend, Sample, Route, CountChoices,
-                 ChooseReplicas, PackDispatch, GroupByExpert, RunExperts, RouteAndRunAlone, Combine, DeltaRule, ChooseSummaries, AttendToList, SHOAL_ROW_PROGRAMS>;
+using Op = std::variant<Embed, RmsNorm, MatMul, GatedMatMul, HeadMatMul, RotaryTable,
+                        RotateAndCache, RotateAndCacheLatents, Attend, Sample, Route, CountChoices,
+                        ChooseReplicas, PackDispatch, GroupByExpert, RunExperts, RouteAndRunAlone,
+                        Combine, DeltaRule, ChooseSummaries, AttendToList, SHOAL_ROW_PROGRAMS>;
 
 namespace cuda {
 class Queue;
@@ -28,8 +28,8 @@ class Queue;
 // Memory that is backed in aligned runs of this size is the fastest to read.
 inline constexpr size_t kHugePageBytes = size_t{2} << 20;
 
-// Fills `out` with whole rows of SourceRowBytes(), starting at `first_row`. In a gated matrix the up
-// rows follow the gate rows. May be called from several threads at once.
+// Fills `out` with whole rows of SourceRowBytes(), starting at `first_row`. In a gated matrix the
+// up rows follow the gate rows. May be called from several threads at once.
 using RowReader = std::function<absl::Status(int first_row, absl::Span<std::byte> out)>;
 
 // One device. Used by one thread at a time, except where noted.

@@ -47,7 +47,9 @@ struct DeviceRows {
 
   constexpr T* row(size_t index) const { return values.address() + index * width; }
   // The same rows, each from `column` on.
-  DeviceRows From(int column) const { return {values.Slice(column, values.size() - column), width}; }
+  DeviceRows From(int column) const {
+    return {values.Slice(column, values.size() - column), width};
+  }
   DeviceRows<std::byte> bytes() const {
     return {values.bytes(), width * static_cast<int>(sizeof(T))};
   }

@@ -121,7 +121,7 @@ struct RotateAndCache {
   DeviceSpan<float> query_norm;
   DeviceSpan<float> key_norm;
   float epsilon = 0;
-  DeviceRows<float> rotary;  // It turns as much of the start of a head as it is wide.
+  DeviceRows<float> rotary;         // It turns as much of the start of a head as it is wide.
   DeviceSpan<int32_t> cache_slots;  // page * kPageTokens + offset, for each row.
   LayerCache cache;
   DeviceRows<Bf16> queries;

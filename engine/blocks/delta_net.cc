@@ -19,26 +19,27 @@ class DeltaNetBlock final : public Block {
     const auto name = [&](const char* part) { return spec.prefix + part; };
 
     project_in_ = model.AddInput(
-        "delta inputs",
-        spec.grouped ? Ungrouped(name(".in_proj_qkvz.weight"), shape.key_heads,
-                                 {shape.key_size, shape.key_size, each * shape.value_size,
-                                  each * shape.value_size},
-                                 hidden)
-                     : Spelling{{name(".in_proj_qkv.weight"), {shape.channels(), hidden}},
-                                {name(".in_proj_z.weight"), {shape.values(), hidden}}});
+        "delta inputs", spec.grouped
+                            ? Ungrouped(name(".in_proj_qkvz.weight"), shape.key_heads,
+                                        {shape.key_size, shape.key_size, each * shape.value_size,
+                                         each * shape.value_size},
+                                        hidden)
+                            : Spelling{{name(".in_proj_qkv.weight"), {shape.channels(), hidden}},
+                                       {name(".in_proj_z.weight"), {shape.values(), hidden}}});
     project_gates_ = model.AddInput(
         "delta gates",
         spec.grouped ? Ungrouped(name(".in_proj_ba.weight"), shape.key_heads, {each, each}, hidden)
                      : Spelling{{name(".in_proj_b.weight"), {heads, hidden}},
                                 {name(".in_proj_a.weight"), {heads, hidden}}});
-    prepare_ = {.count = buffers.count,
-                .shape = shape,
-                .in = project_in_.out,
-                .taps = model.AddVector({{name(".conv1d.weight"), {shape.channels(), 1, spec.taps}}}),
-                .out = model.Scratch<float>("convolved", shape.channels()),
-                .gates = project_gates_.out,
-                .step_biases = model.AddVector({{name(".dt_bias"), {heads}}}),
-                .speeds = model.AddVector({{name(".A_log"), {heads}}}, PortableExp)};
+    prepare_ = {
+        .count = buffers.count,
+        .shape = shape,
+        .in = project_in_.out,
+        .taps = model.AddVector({{name(".conv1d.weight"), {shape.channels(), 1, spec.taps}}}),
+        .out = model.Scratch<float>("convolved", shape.channels()),
+        .gates = project_gates_.out,
+        .step_biases = model.AddVector({{name(".dt_bias"), {heads}}}),
+        .speeds = model.AddVector({{name(".A_log"), {heads}}}, PortableExp)};
     const size_t cell_bytes =
         std::max(sizeof(float) * shape.key_size * shape.value_size, prepare_.head_bytes());
     prepare_.heads_per_cell = static_cast<int>(cell_bytes / prepare_.head_bytes());

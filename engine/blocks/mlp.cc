@@ -32,7 +32,7 @@ Mlp::Mlp(const MlpSpec& spec, ModelBuilder& model) {
                                     {{{spec.prefix + ".gate_proj.weight", {inner, hidden}},
                                       {spec.prefix + ".up_proj.weight", {inner, hidden}}}}),
          .out = model.Scratch<Bf16>("activations", inner),
- .activation = model.spec.activation};
+         .activation = model.spec.activation};
   down_ = model.AddOutput(spec.prefix + ".down_proj.weight", up_.out);
   if (spec.gate.empty()) return;
   const DeviceRows<float> gates = model.Scratch<float>("gates", 1);

@@ -21,7 +21,8 @@ Spelling Ungrouped(const std::string& name, int groups, std::initializer_list<in
   int first = 0;
   for (const int width : widths) {
     for (int group = 0; group < groups; ++group)
-      parts.push_back({name, {groups * group_rows, inputs}, -1, {group * group_rows + first, width}});
+      parts.push_back(
+          {name, {groups * group_rows, inputs}, -1, {group * group_rows + first, width}});
     first += width;
   }
   return parts;
@@ -62,13 +63,13 @@ MatMul ModelBuilder::AddProduct(DeviceRows<Bf16> in, const std::string& name, Sp
 }
 
 MatMul ModelBuilder::AddOutput(const std::string& name, DeviceRows<Bf16> in) {
-  return {.count = buffers.count,
-          .in = in,
-          .weights =
-              AddMatrix({spec.hidden_size, in.width}, {{{name, {spec.hidden_size, in.width}}}}),
-          .scale = spec.residual_scale,
-          .accumulate = true,
-          .out = buffers.residual};
+  return {
+      .count = buffers.count,
+      .in = in,
+      .weights = AddMatrix({spec.hidden_size, in.width}, {{{name, {spec.hidden_size, in.width}}}}),
+      .scale = spec.residual_scale,
+      .accumulate = true,
+      .out = buffers.residual};
 }
 
 Matrix ModelBuilder::AddExactMatrix(const MatrixShape& shape, std::vector<Spelling> spellings) {

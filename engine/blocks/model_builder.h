@@ -60,11 +60,14 @@ class ModelBuilder {
   RmsNorm AddNorm(const std::string& name);
   // Returns the number of the layer, whose experts are then added in order.
   int AddExpertLayer() {
- product_cost_ += int64_t{3} * spec.top_k * spec.expert_size * spec.hidden_size;
- return expert_layers_++; }
+    product_cost_ += int64_t{3} * spec.top_k * spec.expert_size * spec.hidden_size;
+    return expert_layers_++;
+  }
   void AddExpert(ExpertId expert, ExpertSpellings spellings);
   // Both return where the layer's part of a page starts.
-  size_t AddToPages(size_t bytes) { return std::exchange(page_bytes_, page_bytes_ + RoundUp<size_t>(bytes, 16)); }
+  size_t AddToPages(size_t bytes) {
+    return std::exchange(page_bytes_, page_bytes_ + RoundUp<size_t>(bytes, 16));
+  }
   size_t AddCache(const AttentionShape& shape);
   // Adds to the state of each sequence, and returns the number of the first cell.
   int AddState(int cells, size_t cell_bytes) {

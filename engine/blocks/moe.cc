@@ -30,7 +30,8 @@ class MoeBlock final : public Block {
     if (!spec.router_bias.empty()) score_.bias = model.AddVector({{spec.router_bias, {experts}}});
     if (!spec.ranking_bias.empty()) route_.bias = model.AddVector({{spec.ranking_bias, {experts}}});
     if (!spec.table.empty()) {
-      route_.table = model.AddTable({spec.table, {model.spec.vocab_size, model.spec.top_k}}, experts);
+      route_.table =
+          model.AddTable({spec.table, {model.spec.vocab_size, model.spec.top_k}}, experts);
       route_.tokens = buffers_.tokens;
     }
     if (spec.shared) shared_.emplace(*spec.shared, model);
@@ -76,8 +77,7 @@ class MoeBlock final : public Block {
     return {serving_peers, slots_, buffers_.exchange, buffers_.expert_nanoseconds};
   }
   Combine CombineOf(int round) const {
-    return {buffers_.count,   round, route_.weights, scale_, buffers_.exchange,
-            buffers_.residual};
+    return {buffers_.count, round, route_.weights, scale_, buffers_.exchange, buffers_.residual};
   }
 
   // Members tell each other how many tokens each expert gets, so as to finish together.

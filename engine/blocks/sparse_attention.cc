@@ -25,8 +25,8 @@ class SparseAttentionBlock final : public Block {
                        .weight = model.AddVector({{Name(".q_norm.weight"), {spec.query_rank}}}),
                        .epsilon = epsilon,
                        .out = model.Scratch<Bf16>("query latents", spec.query_rank)};
-    const MatMul expand = model.AddProduct(
-        norm.out, "projected queries", {{Name(".wq_b.weight"), {queries, spec.query_rank}}});
+    const MatMul expand = model.AddProduct(norm.out, "projected queries",
+                                           {{Name(".wq_b.weight"), {queries, spec.query_rank}}});
     AttendToList attend{.count = buffers.count,
                         .keys = {.positions = buffers.positions,
                                  .fresh = model.Scratch<Bf16>("keys", spec.head_size),
@@ -36,14 +36,15 @@ class SparseAttentionBlock final : public Block {
                         .sinks = model.AddVector({{Name(".attn_sink"), {spec.heads}}}),
                         .queries = model.Scratch<Bf16>("queries", queries),
                         .out = model.Scratch<Bf16>("attended", queries)};
-    ops_ = {model.AddNorm(spec.norm),
-            project_in,
-            norm,
-            expand,
-            TurnHeads{buffers.count, spec.head_size, expand.out, epsilon, {}, rotary, attend.queries},
-            TurnHeads{buffers.count, spec.head_size, project_in.out.From(spec.query_rank), epsilon,
-                      model.AddVector({{Name(".kv_norm.weight"), {spec.head_size}}}), rotary,
-                      attend.keys.fresh}};
+    ops_ = {
+        model.AddNorm(spec.norm),
+        project_in,
+        norm,
+        expand,
+        TurnHeads{buffers.count, spec.head_size, expand.out, epsilon, {}, rotary, attend.queries},
+        TurnHeads{buffers.count, spec.head_size, project_in.out.From(spec.query_rank), epsilon,
+                  model.AddVector({{Name(".kv_norm.weight"), {spec.head_size}}}), rotary,
+                  attend.keys.fresh}};
     if (spec.ratio > 0) {
       attend.keys.summaries =
           AddSummaries(Name(".compressor"), spec.head_size, attend.keys.cell, model);
@@ -77,9 +78,9 @@ class SparseAttentionBlock final : public Block {
   Summaries AddSummaries(const std::string& prefix, int size, int cell, ModelBuilder& model) {
     const int hidden = model.spec.hidden_size;
     const int width = (spec_.indexed() ? 2 : 1) * size;
-    const MatMul project =
-        model.AddInput("summarized", {{prefix + ".wkv.weight", {width, hidden}},
-                                      {prefix + ".wgate.weight", {width, hidden}}});
+    const MatMul project = model.AddInput(
+        "summarized",
+        {{prefix + ".wkv.weight", {width, hidden}}, {prefix + ".wgate.weight", {width, hidden}}});
     Summarize summarize{.count = model.buffers.count,
                         .cell = cell,
                         .cell_offset = cell_bytes_,
@@ -100,8 +101,9 @@ class SparseAttentionBlock final : public Block {
   DeviceRows<int32_t> AddIndexer(DeviceRows<Bf16> query_latents, int cell, ModelBuilder& model) {
     const StepBuffers& buffers = model.buffers;
     const int queries = spec_.index_heads * spec_.index_size;
-    const MatMul expand = model.AddProduct(
-        query_latents, "index queries", {{Name(".indexer.wq_b.weight"), {queries, spec_.query_rank}}});
+    const MatMul expand =
+        model.AddProduct(query_latents, "index queries",
+                         {{Name(".indexer.wq_b.weight"), {queries, spec_.query_rank}}});
     const MatMul weigh = model.AddInput(
         "index weights",
         {{Name(".indexer.weights_proj.weight"), {spec_.index_heads, model.spec.hidden_size}}});

@@ -45,8 +45,10 @@ StepBuffers::StepBuffers(const ModelSpec& spec, const ExpertGrid& grid, const St
       cache_slots(arena.Take<int32_t>(limits.max_tokens)),
       chunk_count(arena.Take<int32_t>(1)),
       chunks(arena.Take<Chunk>(limits.max_tokens)),
-      page_table(arena.Take<int32_t>(std::min<int64_t>(
-          kMaxPages, int64_t{limits.max_sequences} * PagesFor(spec.max_positions)) + kMaxPages * int64_t{spec.has_state()})),
+      page_table(
+          arena.Take<int32_t>(std::min<int64_t>(kMaxPages, int64_t{limits.max_sequences} *
+                                                               PagesFor(spec.max_positions)) +
+                              kMaxPages * int64_t{spec.has_state()})),
       homes(arena.Take<int32_t>(grid.size())),
       held(arena.Take<int32_t>(grid.size())),
       tally(arena.Take<int32_t>(grid.size())),
@@ -62,7 +64,9 @@ StepBuffers::StepBuffers(const ModelSpec& spec, const ExpertGrid& grid, const St
       rotary(TakeRotaryBuffers(spec.rotary, limits, arena)),
       local_rotary(TakeRotaryBuffers(spec.local_rotary, limits, arena)),
       residual(arena.TakeRows<float>(limits.max_tokens, spec.hidden_size)),
-      block_input(spec.streams.balancing_rounds > 0 ? arena.TakeRows<float>(limits.max_tokens, spec.hidden_size) : residual),
+      block_input(spec.streams.balancing_rounds > 0
+                      ? arena.TakeRows<float>(limits.max_tokens, spec.hidden_size)
+                      : residual),
       normalized(arena.TakeRows<Bf16>(limits.max_tokens, spec.hidden_size)),
       exchange(TakeExchangeBuffers(spec, limits, arena)) {}
 

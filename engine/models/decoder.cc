@@ -14,16 +14,19 @@ constexpr int kMaxExperts = 1024;
 constexpr int kMaxHeads = 256;
 
 AttentionShape ReadAttentionShape(ModelConfig& config, int hidden_size,
- const FamilyDefaults& defaults) {
+                                  const FamilyDefaults& defaults) {
   AttentionShape shape;
   shape.query_heads = config.Size("num_attention_heads", kMaxHeads);
   shape.kv_heads = config.Size("num_key_value_heads", kMaxHeads,
                                defaults.kv_heads > 0 ? defaults.kv_heads : shape.query_heads);
-  shape.head_size = config.Size(defaults.head_size_key, kMaxHeadSize, defaults.head_size > 0 ? defaults.head_size : hidden_size / shape.query_heads);
+  shape.head_size =
+      config.Size(defaults.head_size_key, kMaxHeadSize,
+                  defaults.head_size > 0 ? defaults.head_size : hidden_size / shape.query_heads);
   if (shape.query_heads % shape.kv_heads != 0) {
     config.Refuse("num_attention_heads must be a multiple of num_key_value_heads");
   }
-  if (shape.head_size % 2 != 0) config.Refuse(absl::StrCat(defaults.head_size_key, " must be even"));
+  if (shape.head_size % 2 != 0)
+    config.Refuse(absl::StrCat(defaults.head_size_key, " must be even"));
   return shape;
 }
 
@@ -70,8 +73,7 @@ Decoder::Decoder(ModelConfig& config, const FamilyDefaults& defaults) {
   spec.max_positions = config.Size("max_position_embeddings", 1 << 24, defaults.max_positions);
   spec.epsilon = static_cast<float>(config.Positive("rms_norm_eps", defaults.epsilon));
   spec.tied_embeddings = config.Flag("tie_word_embeddings");
-  spec.experts = config.Size(ExpertCountKey(config),
-                             kMaxExperts, defaults.experts);
+  spec.experts = config.Size(ExpertCountKey(config), kMaxExperts, defaults.experts);
   spec.top_k = config.Size("num_experts_per_tok", std::min(spec.experts, kMaxTopK), defaults.top_k);
 
   attention.shape = ReadAttentionShape(config, spec.hidden_size, defaults);

@@ -21,7 +21,7 @@ struct FamilyDefaults {
   double rope_theta;
   int experts;
   int top_k;
-  int kv_heads = 0;  // 0 for as many as query heads.
+  int kv_heads = 0;   // 0 for as many as query heads.
   int head_size = 0;  // 0 for an equal share of the hidden size.
   std::string_view head_size_key = "head_dim";
   double rotated_share = 1;

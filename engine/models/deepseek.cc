@@ -49,12 +49,14 @@ ModelSpec DescribeDeepseekV2(ModelConfig& config) {
 }
 
 ModelSpec DescribeDeepseekV3(ModelConfig& config) {
-  return DescribeDeepseek(
-      config,
-      {.rule = {.scoring = RouteRule::Scoring::kSigmoid, .renormalize = true, .groups = 8, .best_groups = 4},
-       .scale = 2.5,
-       .dense_layers = 3},
-      /*experts=*/256);
+  return DescribeDeepseek(config,
+                          {.rule = {.scoring = RouteRule::Scoring::kSigmoid,
+                                    .renormalize = true,
+                                    .groups = 8,
+                                    .best_groups = 4},
+                           .scale = 2.5,
+                           .dense_layers = 3},
+                          /*experts=*/256);
 }
 
 ModelSpec DescribeKimiK25(ModelConfig& config) {

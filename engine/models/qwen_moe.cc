@@ -101,8 +101,9 @@ ModelSpec DescribeQwen2Moe(ModelConfig& config) {
   for (int layer = 0; layer < decoder.layers; ++layer) {
     AttentionSpec attention = decoder.Attention(layer);
     if (config.Flag("use_sliding_window") &&
-        decoder.HasType(config, layer, "sliding_attention",
-                       layer % 2 == 0 && layer < config.Count("max_window_layers", kMaxWidth, 28))) {
+        decoder.HasType(
+            config, layer, "sliding_attention",
+            layer % 2 == 0 && layer < config.Count("max_window_layers", kMaxWidth, 28))) {
       attention.window = decoder.Window(config, 4096);
     }
     const MoeSpec moe = QwenSharedMoe(config, layer, config.Flag("norm_topk_prob"), 5632);

@@ -112,7 +112,8 @@ struct MoeSpec {
   std::optional<MlpSpec> shared;
 };
 
-using BlockSpec = std::variant<AttentionSpec, LatentAttentionSpec, SparseAttentionSpec, DeltaNetSpec, StreamsSpec, MlpSpec, MoeSpec>;
+using BlockSpec = std::variant<AttentionSpec, LatentAttentionSpec, SparseAttentionSpec,
+                               DeltaNetSpec, StreamsSpec, MlpSpec, MoeSpec>;
 
 struct RotarySpec {
   std::vector<float> frequencies;

@@ -47,14 +47,16 @@ absl::StatusOr<Safetensors::Tensor> ParseTensor(Json& entry, size_t data_bytes) 
   }
   using enum Safetensors::Type;
   static const std::map<std::string, std::pair<Safetensors::Type, size_t>> types = {
-      {"BF16", {kBf16, 2}}, {"F16", {kF16, 2}},   {"F32", {kF32, 4}},    {"F64", {kF64, 8}},
-      {"I32", {kI32, 4}},   {"I64", {kI64, 8}},   {"BOOL", {kOther, 1}}, {"U8", {kU8, 1}},
-      {"I8", {kI8, 1}},  {"U16", {kOther, 2}}, {"I16", {kOther, 2}},  {"U32", {kOther, 4}},
-      {"U64", {kOther, 8}}, {"F8_E4M3", {kFp8, 1}}, {"F8_E8M0", {kExponent, 1}}};
+      {"BF16", {kBf16, 2}},  {"F16", {kF16, 2}},     {"F32", {kF32, 4}},
+      {"F64", {kF64, 8}},    {"I32", {kI32, 4}},     {"I64", {kI64, 8}},
+      {"BOOL", {kOther, 1}}, {"U8", {kU8, 1}},       {"I8", {kI8, 1}},
+      {"U16", {kOther, 2}},  {"I16", {kOther, 2}},   {"U32", {kOther, 4}},
+      {"U64", {kOther, 8}},  {"F8_E4M3", {kFp8, 1}}, {"F8_E8M0", {kExponent, 1}}};
   const auto name = entry["dtype"].get<std::string>();
   const auto type = types.find(name);
   if (type == types.end()) {
-    return absl::UnimplementedError(absl::StrCat("has the type ", name, ", which is not supported"));
+    return absl::UnimplementedError(
+        absl::StrCat("has the type ", name, ", which is not supported"));
   }
 
   Safetensors::Tensor tensor{type->second.first, type->first};
@@ -162,7 +164,8 @@ absl::Status Safetensors::Read(const Tensor& tensor, size_t first, absl::Span<do
     case Type::kU8:
     case Type::kI8:
     case Type::kOther:
-      return absl::UnimplementedError("its type is not I32, I64 or floating point of 16 bits or more");
+      return absl::UnimplementedError(
+          "its type is not I32, I64 or floating point of 16 bits or more");
     default:
       return convert(std::vector<float>(out.size()));
   }

@@ -68,9 +68,9 @@ class CheckpointWeights final : public WeightSource {
       out.remove_prefix(part.size());
       first -= passed;
       if (part.empty()) continue;
-      ABSL_RETURN_IF_ERROR(piece.columns
-                               ? ReadColumns(piece, static_cast<int>(passed), ElementsOf<Bf16>(part))
-                               : ReadRows(weight, piece, static_cast<int>(passed), part));
+      ABSL_RETURN_IF_ERROR(
+          piece.columns ? ReadColumns(piece, static_cast<int>(passed), ElementsOf<Bf16>(part))
+                        : ReadRows(weight, piece, static_cast<int>(passed), part));
     }
     return absl::OkStatus();
   }

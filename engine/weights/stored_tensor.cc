@@ -44,7 +44,11 @@ bool StoredTensor::Exists(const Safetensors& files, const std::string& name) {
 }
 
 StoredTensor::StoredTensor(const Safetensors& files, const TensorPart& part)
-    : files_(&files), name_(part.name), entry_(std::max(part.index, 0)), rows_(part.stored_rows()), columns_(part.stored_columns()) {}
+    : files_(&files),
+      name_(part.name),
+      entry_(std::max(part.index, 0)),
+      rows_(part.stored_rows()),
+      columns_(part.stored_columns()) {}
 
 absl::StatusOr<StoredTensor> StoredTensor::Find(const Safetensors& files, const TensorPart& part) {
   if (!Exists(files, part.name)) {
@@ -136,9 +140,8 @@ absl::StatusOr<std::vector<float>> StoredTensor::ReadScales(int first_row, int r
   if (AreExponents(*scales_)) {
     std::vector<uint8_t> exponents(scales.size());
     ABSL_RETURN_IF_ERROR(files_->ReadRaw(*scales_, start, absl::MakeSpan(exponents)));
-    std::ranges::transform(exponents, scales.begin(), [](int exponent) {
-      return std::ldexp(1.0F, exponent - kExponentBias);
-    });
+    std::ranges::transform(exponents, scales.begin(),
+                           [](int exponent) { return std::ldexp(1.0F, exponent - kExponentBias); });
   } else {
     ABSL_RETURN_IF_ERROR(files_->Read(*scales_, start, absl::MakeSpan(scales)));
   }

@@ -107,7 +107,7 @@ inline void Run(const RotateAndCacheLatents& op, ThreadPool& pool) {
     rotate(latent + shape.latent_size, key + shape.latent_size);
     const int slot = op.cache_slots.address()[row];
     StoreColumn(key, shape.head_size, slot % kPageTokens,
-             CachedHead(op.cache, shape, slot / kPageTokens, 0).keys);
+                CachedHead(op.cache, shape, slot / kPageTokens, 0).keys);
   });
 }
 

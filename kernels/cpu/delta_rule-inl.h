@@ -55,7 +55,8 @@ HWY_INLINE void RunDeltaColumns(const DeltaRule& op, const Chunk& chunk, int hea
   }
   float* const after = op.sequences.Cell<float>(chunk.state_after, cell) + column;
   for (int k = 0; k < shape.key_size; ++k) {
-    for (int v = 0; v < kVectors; ++v) Write(state[k][v], after + k * shape.value_size + v * kLanes);
+    for (int v = 0; v < kVectors; ++v)
+      Write(state[k][v], after + k * shape.value_size + v * kLanes);
   }
 }
 

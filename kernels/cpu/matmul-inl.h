@@ -233,7 +233,8 @@ inline void Run(const HeadMatMul& op, ThreadPool& pool) {
 }
 
 inline void Run(const GatedMatMul& op, ThreadPool& pool) {
-  MultiplyGated(DenseBlocks(op.gate_up, op.count), op.gate_up.shape, op.activation, pool, {op.in.bytes()}, op.out);
+  MultiplyGated(DenseBlocks(op.gate_up, op.count), op.gate_up.shape, op.activation, pool,
+                {op.in.bytes()}, op.out);
 }
 
 inline void Run(const RunExperts& op, ThreadPool& pool) {

@@ -86,7 +86,7 @@ inline void Run(const AttendToList& op, ThreadPool& pool) {
     const Chunk& chunk = op.keys.sequences.ChunkOf(row);
     for (int key = 0; key < keys; ++key) {
       StoreColumn(op.keys.Key(chunk, row, key), attend.shape.head_size, key % kPageTokens,
-               CachedHead(attend.cache, attend.shape, key / kPageTokens, 0).keys);
+                  CachedHead(attend.cache, attend.shape, key / kPageTokens, 0).keys);
     }
     const int first = PartStart(heads, splits, task % splits);
     AttentionTask(attend, op.TokenChunk(row), first,

@@ -31,7 +31,9 @@ inline constexpr float kSumScale = 0x1p32F;
 
 // By how much a code's value exceeds the BF16 number that its bits make, over kSumScale.
 constexpr float ScaleShift(WeightFormat format) {
-  return format == WeightFormat::kFp8 ? 0x1p88F : format == WeightFormat::kMxfp4 ? 0x1p94F : 0x1p101F;
+  return format == WeightFormat::kFp8     ? 0x1p88F
+         : format == WeightFormat::kMxfp4 ? 0x1p94F
+                                          : 0x1p101F;
 }
 
 inline constexpr int kTeamThreads = 128;  // That multiply together.
@@ -67,8 +69,8 @@ constexpr int TeamRunBytes(Codec codec) {
                                   : sizeof(CodedRun<Codec::kNibbles>);
 }
 
-// Where a code lies in the half of a word, as the `slot`th of those there. Three of E2M1's are where
-// BF16 has those bits, but for a shift, and the fourth takes the gaps.
+// Where a code lies in the half of a word, as the `slot`th of those there. Three of E2M1's are
+// where BF16 has those bits, but for a shift, and the fourth takes the gaps.
 constexpr uint32_t PlacedCode(Codec codec, int slot, uint32_t code) {
   if (codec == Codec::kBytes) return code << (8 - 8 * slot);
   if (codec == Codec::kNibbles) return code << 4 * slot;

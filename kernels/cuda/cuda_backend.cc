@@ -53,8 +53,8 @@ class CudaBackend final : public Backend {
       const int first = task * each;
       ABSL_RETURN_IF_ERROR(
           PackBands(matrix.shape, first, std::min(each, bands - first), read_rows, packed));
-      return queue_->gpu().CopyNow(matrix.packed.address() + BandsBytes(matrix.shape, first), packed.data(),
-                                   packed.size());
+      return queue_->gpu().CopyNow(matrix.packed.address() + BandsBytes(matrix.shape, first),
+                                   packed.data(), packed.size());
     });
   }
 

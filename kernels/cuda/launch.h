@@ -88,7 +88,8 @@ struct Product {
   bool serving_peers = false;
   size_t blob_bytes = 0;  // From one expert or head to the next.
   uint64_t* nanoseconds = nullptr;
-  // Each head of a dense product has its own matrix, and reads and writes so many values further on.
+  // Each head of a dense product has its own matrix, and reads and writes so many values further
+  // on.
   int heads = 1;
   int in_step = 0;
   int out_step = 0;
@@ -227,15 +228,15 @@ struct CollectMessages {
   Exchange exchange;
 };
 
-#define SHOAL_PRODUCTS(codec)                                                                 \
+#define SHOAL_PRODUCTS(codec)                                                              \
   TiledProduct<Tile::kNarrow, Codec::codec>, TiledProduct<Tile::kFewTokens, Codec::codec>, \
       TiledProduct<Tile::kSquare, Codec::codec>, TiledProduct<Tile::kWide, Codec::codec>
-using Kernel =
-    std::variant<Embed, NormRows, RotaryTable, RotateAndCache, RotateAndCacheLatents,
-                 AttendRows, SampleRows, SHOAL_PRODUCTS(kPlain), SHOAL_PRODUCTS(kBytes),
-                 SHOAL_PRODUCTS(kMxfp4), SHOAL_PRODUCTS(kNibbles), Route, CountChoices,
-                 ChooseReplicas, NumberRecords, FillRecords, GroupRows, GroupChoices, Combine,
-                 CopyRanges, PostMessages, CollectMessages, DeltaRule, ChooseSummaryRows, AttendListedRows, SHOAL_ROW_PROGRAMS>;
+using Kernel = std::variant<Embed, NormRows, RotaryTable, RotateAndCache, RotateAndCacheLatents,
+                            AttendRows, SampleRows, SHOAL_PRODUCTS(kPlain), SHOAL_PRODUCTS(kBytes),
+                            SHOAL_PRODUCTS(kMxfp4), SHOAL_PRODUCTS(kNibbles), Route, CountChoices,
+                            ChooseReplicas, NumberRecords, FillRecords, GroupRows, GroupChoices,
+                            Combine, CopyRanges, PostMessages, CollectMessages, DeltaRule,
+                            ChooseSummaryRows, AttendListedRows, SHOAL_ROW_PROGRAMS>;
 #undef SHOAL_PRODUCTS
 
 // The most threads in a block of each.

@@ -8,7 +8,10 @@ namespace shoal::cuda {
 namespace {
 
 // What fits in L2 beside the weights that are still being read.
-int Knob(const char* n, int d) { auto* e = getenv(n); return e ? atoi(e) : d; }
+int Knob(const char* n, int d) {
+  auto* e = getenv(n);
+  return e ? atoi(e) : d;
+}
 const int kPrefetchedBytes = Knob("PF", 24) << 20;
 constexpr size_t kTicketBytes = kMostSplitTasks * sizeof(int32_t);
 constexpr size_t kPanelsGap = kPanelsOffset - kCooperationBytes;
@@ -53,8 +56,12 @@ void Launcher::Launch(const RotaryTable& op) {
   queue_.Enqueue(LaunchOf(op, RowBlocks(), 0, /*threads=*/64));
 }
 void Launcher::Launch(const RotateAndCache& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
-void Launcher::Launch(const RotateAndCacheLatents& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
-void Launcher::Launch(const Route& op) { queue_.Enqueue(LaunchOf(op, RowBlocks(), RoutingBytes(op))); }
+void Launcher::Launch(const RotateAndCacheLatents& op) {
+  queue_.Enqueue(LaunchOf(op, RowBlocks()));
+}
+void Launcher::Launch(const Route& op) {
+  queue_.Enqueue(LaunchOf(op, RowBlocks(), RoutingBytes(op)));
+}
 void Launcher::Launch(const Combine& op) { queue_.Enqueue(LaunchOf(op, RowBlocks())); }
 void Launcher::Launch(const CountChoices& op) { queue_.Enqueue(LaunchOf(op, 1)); }
 
@@ -174,7 +181,8 @@ void Launcher::Launch(const RouteAndRunAlone& op) {
   const bool many = tiling.dense == Crowd::kMany;
   if (!few) Launch(op.route);
   queue_.Enqueue(LaunchOf(GroupChoices{op.route, few, GroupingOf(op.group)},
-                          many ? std::min(gpu_.processors, 32) : 1, GroupingBytes(op.group) + (few ? RoutingBytes(op.route) : 0),
+                          many ? std::min(gpu_.processors, 32) : 1,
+                          GroupingBytes(op.group) + (few ? RoutingBytes(op.route) : 0),
                           many ? kThreadsOf<GroupChoices> : kThreadsOf<Route>));
   LaunchExperts(op.run, op.pack.in.bytes(), nullptr);
 }
@@ -214,7 +222,8 @@ void Launcher::LaunchProduct(Product product, Tile tile) {
   const TileShape shape = ShapeOf(tile, CodecOf(product.shape.format));
   product.knobs |= Knob("KA", 0);
   product.stages =
-      std::min(tile <= Tile::kFewTokens ? Knob("ST", shape.most_stages) : shape.most_stages, (gpu_.shared_bytes - kPanelsOffset) / shape.stage_bytes());
+      std::min(tile <= Tile::kFewTokens ? Knob("ST", shape.most_stages) : shape.most_stages,
+               (gpu_.shared_bytes - kPanelsOffset) / shape.stage_bytes());
   WithConstant(tile, [&](auto of_tile) {
     WithConstant(shape.codec, [&](auto codec) {
       queue_.Enqueue(LaunchOf(TiledProduct<of_tile(), codec()>{product}, gpu_.processors,

@@ -108,8 +108,8 @@ void PlaceCodes(const MatrixShape& shape, const std::byte* row, int band, int ba
     for (int half = 0; half < Run::kScales / 2; ++half) {
       const uint32_t scale = ToBf16(from.scales[half] * ScaleShift(shape.format)).bits;
       const int bit = Run::ScaleOf(8 * half + band_row / 8) * Run::kScaleBits;
-      run.scales[first_thread / 4].at[bit / 32] |= (kCodec == Codec::kMxfp4 ? scale >> 7 & 0xff : scale)
-                                                   << bit % 32;
+      run.scales[first_thread / 4].at[bit / 32] |=
+          (kCodec == Codec::kMxfp4 ? scale >> 7 & 0xff : scale) << bit % 32;
     }
   }
 }

@@ -44,10 +44,10 @@ struct PrepareDeltaInputs {
     ForEachOwn(crew, size, [&](int i) { sums[i] = 0; });
     for (int age = oldest; age >= 0; --age) {
       const int before = chunk.first_row - (row - age);
-      const float* const values =
-          before <= 0                ? in.row(row - age) + first
-          : chunk.first_position > 0 ? Kept(chunk.state_before, head) + (before - 1) * size
-                                     : nullptr;
+      const float* const values = before <= 0 ? in.row(row - age) + first
+                                  : chunk.first_position > 0
+                                      ? Kept(chunk.state_before, head) + (before - 1) * size
+                                      : nullptr;
       if (age < oldest && row == chunk.first_row + chunk.rows - 1) {
         float* const kept = Kept(chunk.state_after, head) + age * size;
         ForEachOwn(crew, size, [&](int i) { kept[i] = values != nullptr ? values[i] : 0; });

@@ -48,8 +48,8 @@ struct NormAndGate {
     Bf16* const to = out.row(row) + head * size;
     const float scale = InverseRmsOf(crew, size, epsilon, [&](int i) { return values[i]; });
     ForEachOwn(crew, size, [&](int i) {
-      to[i] = ToBf16(values[i] * scale * weight.address()[i] * own_gates[i] *
-                     Logistic(own_gates[i]));
+      to[i] =
+          ToBf16(values[i] * scale * weight.address()[i] * own_gates[i] * Logistic(own_gates[i]));
     });
   }
 };

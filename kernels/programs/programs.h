@@ -5,6 +5,6 @@
 #include "kernels/programs/streams.h"
 #include "kernels/programs/summaries.h"
 
-#define SHOAL_ROW_PROGRAMS                                                             \
+#define SHOAL_ROW_PROGRAMS                                                              \
   GateRows, NormAndGate, PrepareDeltaInputs, GatherStreams, SpreadToStreams, TurnHeads, \
       TurnHeadsBack, SlideWindow, Summarize

@@ -49,7 +49,8 @@ struct GatherStreams {
     float* const to = out.row(row);
     ForEachOwn(crew, out.width, [&](int i) {
       float sum = 0;
-      for (int stream = 0; stream < kMaxResidualStreams; ++stream) sum += shares[stream] * from[stream][i];
+      for (int stream = 0; stream < kMaxResidualStreams; ++stream)
+        sum += shares[stream] * from[stream][i];
       to[i] = sum;
     });
   }
@@ -92,7 +93,8 @@ struct SpreadToStreams {
       for (int to = 0; to < kMaxResidualStreams; ++to) {
         if (to >= rule.count) break;
         float sum = shares[to] * result;
-        for (int from = 0; from < kMaxResidualStreams; ++from) sum += flows[from][to] * before[from];
+        for (int from = 0; from < kMaxResidualStreams; ++from)
+          sum += flows[from][to] * before[from];
         own[to * size + i] = sum;
         squares += sum * sum;
       }
@@ -106,7 +108,8 @@ struct SpreadToStreams {
   }
 
   // Sinkhorn's iteration, towards flows that sum to 1 from each stream and to each.
-  SHOAL_PORTABLE void Balance(int row, float (&flows)[kMaxResidualStreams][kMaxResidualStreams]) const {
+  SHOAL_PORTABLE void Balance(int row,
+                              float (&flows)[kMaxResidualStreams][kMaxResidualStreams]) const {
     const int n = rule.count;
     for (int from = 0; from < kMaxResidualStreams; ++from) {
       if (from >= n) break;

@@ -158,7 +158,8 @@ struct Summarize {
     ForEachOwn(crew, size / 2, [&](int pair) {
       const int turned = pair - size / 2 + static_cast<int>(frequencies.size());
       const double angle =
-          turned < 0 ? 0 : static_cast<float>(index * summaries.ratio) * frequencies.address()[turned];
+          turned < 0 ? 0
+                     : static_cast<float>(index * summaries.ratio) * frequencies.address()[turned];
       const int i = 2 * pair;
       WriteTurned(means[i] * scale * weight.address()[i],
                   means[i + 1] * scale * weight.address()[i + 1], static_cast<float>(cos(angle)),

@@ -76,7 +76,8 @@ void PrintPlanAsText(const MemoryPlan& plan, const CoordinatorOptions& options) 
        absl::StrFormat("%d layers of %d, at %s each", plan.grid.layers, plan.grid.experts,
                        Amount(plan.expert_bytes)));
   line("KV", plan.kv_bytes_per_token, "for each token");
-  if (plan.state_bytes > 0) line("State", plan.state_bytes, "for each running request, from the KV");
+  if (plan.state_bytes > 0)
+    line("State", plan.state_bytes, "for each running request, from the KV");
   line("Memory", plan.memory_bytes,
        plan.shared_memory ? "for all cpu workers of this machine; --worker-memory plans for others"
                           : absl::StrCat("for each ", DeviceName(options), " worker"));

@@ -166,9 +166,9 @@ void Stay::Export(SequenceId id) {
 
 void Stay::Import(const wire::Kv& kv) {
   const SequenceId id{kv.lease()};
-  const bool well_formed = kv.tokens() >= 0 &&
-                           kv.tokens() <= device_.model().spec().max_positions &&
-                           kv.pages_size() == stepper_.engine().scheduler().PagesOfExport(kv.tokens());
+  const bool well_formed =
+      kv.tokens() >= 0 && kv.tokens() <= device_.model().spec().max_positions &&
+      kv.pages_size() == stepper_.engine().scheduler().PagesOfExport(kv.tokens());
   const std::optional<std::vector<PageId>> pages =
       well_formed ? stepper_.engine().scheduler().Import(id, kv.tokens()) : std::nullopt;
   if (!pages) return EndImport(id, /*copied=*/false);

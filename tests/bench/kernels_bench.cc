@@ -93,8 +93,7 @@ struct Bench {
 
 void Product(benchmark::State& state, WeightFormat format) {
   const auto rows = static_cast<int>(state.range(0));
-  const MatrixShape shape{8192, static_cast<int>(state.range(1)), /*gated=*/false,
-                          format};
+  const MatrixShape shape{8192, static_cast<int>(state.range(1)), /*gated=*/false, format};
   Bench bench;
   const size_t bytes = bench.backend->PackedBytes(shape);
   std::vector<Matrix> weights(kRotatedBytes / bytes);
@@ -117,10 +116,10 @@ void Attention(benchmark::State& state) {
   constexpr int kContext = 4096;
   const auto rows = static_cast<int>(state.range(0));
   const auto head_size = static_cast<int>(state.range(1));
-  const AttentionShape shape =
-      head_size == 64    ? AttentionShape{16, 8, 64}
-      : head_size == 128 ? AttentionShape{32, 4, 128}
-                         : AttentionShape{16, 1, head_size, /*latent_size=*/512};
+  const AttentionShape shape = head_size == 64 ? AttentionShape{16, 8, 64}
+                               : head_size == 128
+                                   ? AttentionShape{32, 4, 128}
+                                   : AttentionShape{16, 1, head_size, /*latent_size=*/512};
   Bench bench;
   const size_t page_bytes = bench.backend->CacheBytes(shape);
   std::vector<int32_t> pages(kContext / kPageTokens);
@@ -138,7 +137,8 @@ void Attention(benchmark::State& state) {
   bench.Set(op.chunks, {{0, rows, kContext - rows, 0}});
   bench.Set(op.page_table, pages);
   bench.backend->ExpectRows(rows, 0);
-  const double multiply_adds = rows * (kContext - rows / 2.0) * shape.query_heads * (head_size + shape.value_size());
+  const double multiply_adds =
+      rows * (kContext - rows / 2.0) * shape.query_heads * (head_size + shape.value_size());
   bench.Time(state, rows > 1 ? 4 : static_cast<int>(kRotatedBytes / bytes),
              static_cast<double>(bytes), multiply_adds, [&](int turn) {
                op.cache = {cache.Slice(turn * bytes, bytes), page_bytes};

@@ -344,7 +344,8 @@ void ArriveAfterCopies(Barrier* barrier) {
   Arrive(barrier);
 }
 
-void CopyRangeAsync(std::byte* to, const std::byte* from, int bytes, Barrier* barrier, Reuse /*reuse*/) {
+void CopyRangeAsync(std::byte* to, const std::byte* from, int bytes, Barrier* barrier,
+                    Reuse /*reuse*/) {
   if (Lane() != 0) return;
   StartCopy(to, from, bytes);
   current->barriers.at(barrier).coming.push_back(current->fiber().copies.back());

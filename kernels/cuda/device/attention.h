@@ -77,7 +77,8 @@ SHOAL_DEVICE void Run(const Kernel& kernel) {
   const Attend& op = kernel.op;
   AllowNextKernel();
   if (ThreadIndex() < kernel.stages)
-    InitBarrier(AttentionTile<Kernel, 1>::Filled(ThreadIndex()), std::is_same_v<Kernel, AttendRows> ? kRangeArrivals : kTeamThreads);
+    InitBarrier(AttentionTile<Kernel, 1>::Filled(ThreadIndex()),
+                std::is_same_v<Kernel, AttendRows> ? kRangeArrivals : kTeamThreads);
   const int chunks = *op.chunk_count.address();
   const int fair_pages = FairPages(kernel, chunks);
 
@@ -94,8 +95,8 @@ SHOAL_DEVICE void Run(const Kernel& kernel) {
     SHOAL_ROLLED
     for (; own_task() < LowOf(listed); ++lap) {
       if (const int task = own_task() - LowOf(before); task >= 0 && task < LowOf(own)) {
-        *Shared<AttentionTask>() = ChunkWork::Of(kernel, index).TaskAt(task, kernel, fair_pages,
-                                                                   HighOf(before));
+        *Shared<AttentionTask>() =
+            ChunkWork::Of(kernel, index).TaskAt(task, kernel, fair_pages, HighOf(before));
       }
       SyncBlock();
       if (TaskColumns(op.shape) == kRun) {

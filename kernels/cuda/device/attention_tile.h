@@ -135,7 +135,8 @@ class AttentionTile {
   }
 
   SHOAL_DEVICE void FetchQueries() const {
-    CopyRowsAsync(Panels(), size_, [&](int row) { return PlaceOf(op_.queries, row, size_); }, rows_);
+    CopyRowsAsync(
+        Panels(), size_, [&](int row) { return PlaceOf(op_.queries, row, size_); }, rows_);
   }
 
   // The last key fills up the last page, whose rows must be finite.
@@ -214,16 +215,16 @@ class AttentionTile {
     BeginProducts();
     SHOAL_UNROLL
     for (int run = 0; run < kValueRuns; ++run) {
-      MixRows(softmax.sums + run * kRun / 2, weights,
-              values + run * kPageRunBytes, /*add=*/continues);
+      MixRows(softmax.sums + run * kRun / 2, weights, values + run * kPageRunBytes,
+              /*add=*/continues);
     }
     EndProducts();
     AwaitProducts(softmax.sums, kSums);
   }
 
   // Turns scores into weights, and scales what the strand has so far to match them.
-  SHOAL_DEVICE void Weigh(int page, bool continues, float (&scores)[kPageTokens / 2], Softmax& softmax,
-                          uint32_t (&weights)[kPageTokens / 4]) const {
+  SHOAL_DEVICE void Weigh(int page, bool continues, float (&scores)[kPageTokens / 2],
+                          Softmax& softmax, uint32_t (&weights)[kPageTokens / 4]) const {
     const float sharpness = op_.scale * kLog2E;
     SHOAL_UNROLL
     for (float& score : scores) score *= sharpness;

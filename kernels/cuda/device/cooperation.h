@@ -245,14 +245,15 @@ SHOAL_DEVICE void CopyRaggedOctetAsync(std::byte* to, const Bf16* row, int colum
 // A team starts to copy row_of(0), row_of(1) and so on into a panel of 64 rows.
 template <typename RowOf>
 SHOAL_DEVICE void CopyRowsAsync(std::byte* panel, int width, RowOf row_of, int rows = kTeamRows) {
-  ForEachLoaded<4>(ThreadIndex() / 8, rows, kTeamThreads / 8, row_of, [&](int row, const Bf16* from) {
-    const bool whole = HasWholeRuns(from, 0, width);
-    SHOAL_ROLLED
-    for (int column = ThreadIndex() % 8 * 8; column < RunCount(width) * kRun; column += kRun) {
-      std::byte* const to = panel + PanelIndex(kTeamRows, row, column) * sizeof(Bf16);
-      whole ? CopyAsync(to, from + column) : CopyRaggedOctetAsync(to, from, column, width);
-    }
-  });
+  ForEachLoaded<4>(
+      ThreadIndex() / 8, rows, kTeamThreads / 8, row_of, [&](int row, const Bf16* from) {
+        const bool whole = HasWholeRuns(from, 0, width);
+        SHOAL_ROLLED
+        for (int column = ThreadIndex() % 8 * 8; column < RunCount(width) * kRun; column += kRun) {
+          std::byte* const to = panel + PanelIndex(kTeamRows, row, column) * sizeof(Bf16);
+          whole ? CopyAsync(to, from + column) : CopyRaggedOctetAsync(to, from, column, width);
+        }
+      });
 }
 
 // sums[r][c] = a[r] . b[c], for two such panels.

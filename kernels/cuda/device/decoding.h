@@ -28,15 +28,14 @@ class OwnCodes {
       const int bit = at * Run::kScaleBits;
       const uint32_t word = scales_.at[bit / 32] >> bit % 32;
       scales[at] = kCodec == Codec::kMxfp4 ? (word & 0xff) * 0x00800080 : (word & 0xffff) * 0x10001;
-      offsets[at] = kCodec == Codec::kNibbles ? FmaPair(scales[at], kMinusEights, kMinusZeros)
-                                              : kMinusZeros;
+      offsets[at] =
+          kCodec == Codec::kNibbles ? FmaPair(scales[at], kMinusEights, kMinusZeros) : kMinusZeros;
     }
     SHOAL_UNROLL
     for (int pair = 0; pair < kRunPairs; ++pair) {
       const int word = pair / Run::kPairsPerWord;
-      pairs[pair] =
-          FmaPair(Bits(format, words_[word / 4].at[word % 4], pair % Run::kPairsPerWord),
-                  scales[Run::ScaleOf(pair)], offsets[Run::ScaleOf(pair)]);
+      pairs[pair] = FmaPair(Bits(format, words_[word / 4].at[word % 4], pair % Run::kPairsPerWord),
+                            scales[Run::ScaleOf(pair)], offsets[Run::ScaleOf(pair)]);
     }
   }
 

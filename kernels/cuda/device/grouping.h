@@ -51,7 +51,8 @@ SHOAL_DEVICE void ListGroups(const GroupRows& kernel, const GroupCounts& counts,
 }
 
 SHOAL_DEVICE void EndList(const GroupRows& kernel, const WorkList& list) {
-  if (ThreadIndex() + BlockIndex() == 0) *reinterpret_cast<WorkList*>(kernel.op.buffers.scratch.address()) = list;
+  if (ThreadIndex() + BlockIndex() == 0)
+    *reinterpret_cast<WorkList*>(kernel.op.buffers.scratch.address()) = list;
 }
 
 // A token's row stands in for its record, and results stay in the order of the groups. Each block
@@ -109,9 +110,11 @@ class Grouping {
     Count();
     SyncBlock();
     uint64_t totals = 0;
-    ListGroups(kernel_, counts_, totals, [&](int expert) { return counts_.foreign_rows[expert] > 0; });
+    ListGroups(kernel_, counts_, totals,
+               [&](int expert) { return counts_.foreign_rows[expert] > 0; });
     const int for_peers = LowOf(totals);
-    ListGroups(kernel_, counts_, totals, [&](int expert) { return counts_.foreign_rows[expert] == 0; });
+    ListGroups(kernel_, counts_, totals,
+               [&](int expert) { return counts_.foreign_rows[expert] == 0; });
     EndList(kernel_, {for_peers, LowOf(totals)});
     LayOutReplies();
     Place();

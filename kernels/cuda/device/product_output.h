@@ -53,16 +53,18 @@ class ProductOutput {
     float biases[kPasses][2] = {};
     if (product_.bias != nullptr) {
       const int outputs = product_.shape.outputs;
-      const float* const bias = product_.bias + item_.expert * (product_.blob_bytes / sizeof(float));
+      const float* const bias =
+          product_.bias + item_.expert * (product_.blob_bytes / sizeof(float));
       SHOAL_UNROLL
       for (int pass = 0; pass < kPasses; ++pass) {
         const int output = std::min(first_output_ + pass * kTeamBands * kOutputs, outputs - 1);
         biases[pass][0] = bias[output];
-        biases[pass][1] = bias[kOutputs == 8 ? outputs + output : std::min(output + 1, outputs - 1)];
+        biases[pass][1] =
+            bias[kOutputs == 8 ? outputs + output : std::min(output + 1, outputs - 1)];
       }
     }
-    auto* const first = reinterpret_cast<std::byte*>(out.row(0) + first_output_ +
-                                                     item_.expert * product_.out_step);
+    auto* const first =
+        reinterpret_cast<std::byte*>(out.row(0) + first_output_ + item_.expert * product_.out_step);
     const uint32_t row_bytes = out.width * sizeof(T);
     SHOAL_UNROLL
     for (int column = 0; column < kTokens / 4; ++column) {

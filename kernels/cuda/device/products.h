@@ -101,7 +101,8 @@ class ProductBlock {
     const int index = before + (walk.tile - before * columns) % together;
     walk.first_band = (walk.tile - before * columns) / together * kBands;
     if (product_.work != nullptr) {
-      walk.item = reinterpret_cast<const WorkList::Item*>(product_.work + 1)[walk.first_item + index];
+      walk.item =
+          reinterpret_cast<const WorkList::Item*>(product_.work + 1)[walk.first_item + index];
     } else {
       const int row = index / product_.heads * kTokens;
       walk.item = {index % product_.heads, row, std::min(*product_.count - row, int{kTokens})};
@@ -135,12 +136,14 @@ class ProductBlock {
       ForEachTile([&](const WorkList::Item& item, int first_band) {
         const int bytes = strips_from(first_band) * strip_bytes;
         if (product_.knobs & 4) {
-          for (int at = Lane() * 128; at < std::min(bytes, left); at += kWarpSize * 128) Prefetch(weights_of(item, first_band) + at);
+          for (int at = Lane() * 128; at < std::min(bytes, left); at += kWarpSize * 128)
+            Prefetch(weights_of(item, first_band) + at);
         } else
-        for (int at = Lane() * kStripRunBytes; at < std::min(bytes, left);
-             at += kWarpSize * kStripRunBytes) {
-          PrefetchRange(weights_of(item, first_band) + at, kStripRunBytes, product_.knobs & 8 ? Reuse::kOften : reuse);
-        }
+          for (int at = Lane() * kStripRunBytes; at < std::min(bytes, left);
+               at += kWarpSize * kStripRunBytes) {
+            PrefetchRange(weights_of(item, first_band) + at, kStripRunBytes,
+                          product_.knobs & 8 ? Reuse::kOften : reuse);
+          }
         return (left -= bytes) > 0;
       });
       if (left >= 0) AllowNextKernel();
@@ -184,7 +187,8 @@ class ProductBlock {
     const int own_offset =
         kWeightBytes + PanelIndex(kTokens, own_token, own_column) * int{sizeof(Bf16)};
     const DeviceRows<std::byte>& in = product_.in;
-    const bool whole = HasWholeRuns(in.row(0), in.width | 2 * product_.in_step, product_.shape.inputs);
+    const bool whole =
+        HasWholeRuns(in.row(0), in.width | 2 * product_.in_step, product_.shape.inputs);
 
     RingPlace place;
     bool worked = false;
@@ -211,7 +215,8 @@ class ProductBlock {
              ++run, to += kTokens * kRunBytes) {
           const int column = run * kRun + own_column;
           if (whole) {
-            const Octet* const from = reinterpret_cast<const Octet*>(in.row(0)) + (head_start + column) / 8;
+            const Octet* const from =
+                reinterpret_cast<const Octet*>(in.row(0)) + (head_start + column) / 8;
             SHOAL_UNROLL
             for (int at = 0; at < kTokens / kAtOnce; ++at) {
               if (starts[at] != kNoToken)
@@ -222,8 +227,8 @@ class ProductBlock {
           SHOAL_ROLLED
           for (int token = own_token; token < item.rows; token += kAtOnce) {
             CopyRaggedOctetAsync(to + (token - own_token) * kRunBytes,
-                                 reinterpret_cast<const Bf16*>(in.row(row_of(token))) + head_start, column,
-                                 product_.shape.inputs);
+                                 reinterpret_cast<const Bf16*>(in.row(row_of(token))) + head_start,
+                                 column, product_.shape.inputs);
           }
         }
         ArriveAfterCopies(Filled(place.stage));

@@ -84,7 +84,9 @@ SHOAL_DEVICE void RotateHead(const RotateAndCacheLatents& op, int row, int head)
                                 : op.latents.row(row);
   const int slot = op.cache_slots.address()[row];
   Bf16* const cached = CachedKeys(op.cache, shape, slot / kPageTokens, 0);
-  const auto in_cache = [&](int i) { return cached + PanelIndex(kPageTokens, slot % kPageTokens, i); };
+  const auto in_cache = [&](int i) {
+    return cached + PanelIndex(kPageTokens, slot % kPageTokens, i);
+  };
 
   const float scale = query ? 1 : InverseRmsByWarp(in, plain, op.epsilon);
   ForEachLoaded(

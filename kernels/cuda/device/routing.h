@@ -15,7 +15,9 @@ class RowRouter {
     const float* const logits = op_.logits.row(row_);
     ForEachLoaded<4>(
         Lane(), experts_, kWarpSize,
-        [&](int i) { return Vector<float, 2>{logits[i], op_.bias.empty() ? 0 : op_.bias.address()[i]}; },
+        [&](int i) {
+          return Vector<float, 2>{logits[i], op_.bias.empty() ? 0 : op_.bias.address()[i]};
+        },
         [&](int i, const Vector<float, 2>& loaded) {
           const float logit = Bounded(loaded.at[0]);
           keys_[i] = rule_.softmax() ? logit : OwnWeight(logit) + loaded.at[1];
@@ -57,7 +59,9 @@ class RowRouter {
   static constexpr int kMostTopK = 2 * kWarpSize;
   static_assert(kMostTopK == kMaxTopK && kMaxRouteGroups <= kWarpSize);
 
-  static SHOAL_DEVICE int OwnFrom(int first) { return first + ((Lane() - first) & (kWarpSize - 1)); }
+  static SHOAL_DEVICE int OwnFrom(int first) {
+    return first + ((Lane() - first) & (kWarpSize - 1));
+  }
 
   SHOAL_DEVICE float OwnWeight(float logit) const {
     return rule_.scoring == RouteRule::Scoring::kSigmoid ? Sigmoid(logit) : sqrtf(Softplus(logit));
@@ -74,7 +78,8 @@ class RowRouter {
     for (int group = 0; group < rule_.groups; ++group) {
       const uint64_t best = Best(group * size, (group + 1) * size);
       float score = ValueOf(best);
-      if (!rule_.softmax() && size > 1) score += ValueOf(Best(group * size, (group + 1) * size, best));
+      if (!rule_.softmax() && size > 1)
+        score += ValueOf(Best(group * size, (group + 1) * size, best));
       if (group == Lane()) own = RankOf(score, group);
     }
     uint32_t kept = 0;

@@ -27,7 +27,8 @@ SHOAL_DEVICE void EmbedCoded(const Embed& op, int token, float* out) {
   const std::byte* const runs =
       op.table.packed.address() + BandsBytes(shape, token / kTeamRows * kTeamBands);
   for (int part = ThreadIndex(); part < 4 * RunCount(shape.inputs); part += BlockThreads()) {
-    const int thread = token % kTeamRows / kBandRows * kWarpSize + BandRow(token) % 8 * 4 + part % 4;
+    const int thread =
+        token % kTeamRows / kBandRows * kWarpSize + BandRow(token) % 8 * 4 + part % 4;
     uint32_t pairs[kRunPairs];
     OwnCodes<kCodec>(runs + part / 4 * TeamRunBytes(kCodec), thread).Decode(shape.format, pairs);
     SHOAL_UNROLL

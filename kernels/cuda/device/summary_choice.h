@@ -67,7 +67,8 @@ class SummaryChoice {
     const int share = CeilDiv(count_, BlockThreads());
     const int first = share * ThreadIndex();
     const auto for_each_own = [&](auto use) {
-      ForEachLoaded(first, std::min(first + share, +count_), 1, [&](int i) { return scores_[i]; }, use);
+      ForEachLoaded(
+          first, std::min(first + share, +count_), 1, [&](int i) { return scores_[i]; }, use);
     };
     const auto tally = [&](float score) { return PairOf(score > floor, score == floor); };
     uint64_t own = 0;

@@ -175,13 +175,16 @@ TEST(Config, NamesWhatIsWrong) {
 }
 
 TEST(Config, AMutantIsRefusedOrDescribesAModelThatCanBeLaidOut) {
-  constexpr const char* kFamilies[] = {"deepseek_v2", "deepseek_v3", "qwen3_next", "glm4_moe", "gpt_oss", "granitemoe", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"};
+  constexpr const char* kFamilies[] = {"deepseek_v2", "deepseek_v3", "qwen3_next", "glm4_moe",
+                                       "gpt_oss",     "granitemoe",  "mixtral",    "olmoe",
+                                       "qwen2_moe",   "qwen3_moe"};
   Dice dice(1);
   int accepted = 0;
   for (int trial = 0; trial < 3000; ++trial) {
     const size_t family = trial % (std::size(kFamilies) + 1);
     const std::string config = Mutated(
-        family < std::size(kFamilies) ? ConfigOf(kFamilies[family]) : kTinyStatefulConfigs[1], dice);
+        family < std::size(kFamilies) ? ConfigOf(kFamilies[family]) : kTinyStatefulConfigs[1],
+        dice);
     SCOPED_TRACE(config);
     const absl::StatusOr<ModelSpec> spec = DescribeModel(config);
     if (!spec.ok()) {

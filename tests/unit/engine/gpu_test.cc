@@ -39,7 +39,8 @@ INSTANTIATE_TEST_SUITE_P(Targets, GpuEngineTest, testing::ValuesIn(GpuTargets())
 
 TEST_P(GpuEngineTest, PassesItsCheckAgainstTheCpu) {
   ModelSpec spec =
-      DescribeModel(absl::StrReplaceAll(kTinyConfig, {{"\"head_dim\": 12", "\"head_dim\": 64"}})).value();
+      DescribeModel(absl::StrReplaceAll(kTinyConfig, {{"\"head_dim\": 12", "\"head_dim\": 64"}}))
+          .value();
   for (const WeightFormat format : {WeightFormat::kBf16, WeightFormat::kInt4}) {
     spec.format = format;
     EXPECT_OK(CheckAgainstCpu(*CreateBackend(GetParam()).value(), spec));

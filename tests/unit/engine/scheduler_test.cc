@@ -30,7 +30,7 @@ class Simulation {
       : dice_(seed),
         limits_{.max_tokens = dice_.OneIn(4) ? dice_.Between(3, 8) : dice_.Between(20, 200),
                 .max_sequences = dice_.Between(1, 9),
- .state_pages = state_pages},
+                .state_pages = state_pages},
         workers_{{backend, limits_}, {backend, limits_}} {}
 
   void Run() {
@@ -88,7 +88,9 @@ class Simulation {
 
   void Limit(Worker& worker) {
     const int idle_pages = dice_.OneIn(3) ? dice_.Below(4) : kMaxPages;
-    worker.scheduler.LimitPages(dice_.Between(PagesFor(kLongest) + 2 * limits_.state_pages, 12 + 8 * limits_.state_pages), idle_pages);
+    worker.scheduler.LimitPages(
+        dice_.Between(PagesFor(kLongest) + 2 * limits_.state_pages, 12 + 8 * limits_.state_pages),
+        idle_pages);
     EXPECT_LE(worker.scheduler.pages_idle(), idle_pages);
     EXPECT_TRUE(worker.pool->available() >= 0 || worker.scheduler.pages_idle() == 0);
   }
@@ -216,7 +218,9 @@ class Simulation {
         const Chunk& chunk = batch.chunks[index];
         const std::vector<uint64_t>& hashes = streams_.at(batch.sequences[index]).states;
         for (int page = 0; page < limits_.state_pages; ++page) {
-          const auto in = [&](int state) { return cache + batch.page_table.at(state + page) * kPageTokens; };
+          const auto in = [&](int state) {
+            return cache + batch.page_table.at(state + page) * kPageTokens;
+          };
           if (writing) {
             *in(chunk.state_after) = hashes.at(chunk.first_position + chunk.rows - 1) + page;
           } else if (chunk.first_position > 0) {

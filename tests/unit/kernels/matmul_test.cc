@@ -203,8 +203,8 @@ TEST_P(KernelTest, GateRows) {
               kExpError + kBf16Error));
     }
     const Floats out = Invariant(kRows, [&](Piece piece) {
-      const GateRows op{Count(piece.rows), DeviceRows<float>{Put(piece.Of(gates)), 1}, /*elementwise=*/false,
-                        PutBf16(piece.Of(values, width), width)};
+      const GateRows op{Count(piece.rows), DeviceRows<float>{Put(piece.Of(gates)), 1},
+                        /*elementwise=*/false, PutBf16(piece.Of(values, width), width)};
       backend->Enqueue(op);
       return Get(op.values);
     });
@@ -382,8 +382,12 @@ class ExpertLayerTest : public KernelTest {
   // Returns the results of routing by some scores: with one operator, or with its parts.
   Floats ComputeAlone(const RouteRule& rule, bool in_parts) {
     const ExchangeBuffers buffers = Buffers({}, {{0, kTokens}}, kTokens);
-    const Route route{Count(kTokens), DeviceRows<float>{Put(scores_), kExperts}, rule,
-                      Blank<int32_t>(kTokens, kTopK), Blank<float>(kTokens, kTopK), !rule.softmax() ? Put(Piece{0, kExperts}.Of(weights_)) : DeviceSpan<float>()};
+    const Route route{Count(kTokens),
+                      DeviceRows<float>{Put(scores_), kExperts},
+                      rule,
+                      Blank<int32_t>(kTokens, kTopK),
+                      Blank<float>(kTokens, kTopK),
+                      !rule.softmax() ? Put(Piece{0, kExperts}.Of(weights_)) : DeviceSpan<float>()};
     const RouteAndRunAlone op{
         route,
         {route.count, 0, PutBf16(in_, hidden_), route.experts, Put(Ints(kExperts)), buffers},
@@ -478,8 +482,10 @@ TEST_P(ExpertLayerTest, InEachCodedFormat) {
 
 TEST_P(ExpertLayerTest, AWorkerAloneGetsTheSameBitsWithOneOperator) {
   for (const RouteRule& rule :
-       {RouteRule{.renormalize = true},
-        RouteRule{.scoring = RouteRule::Scoring::kSigmoid, .renormalize = true, .groups = kExperts, .best_groups = 4}}) {
+       {RouteRule{.renormalize = true}, RouteRule{.scoring = RouteRule::Scoring::kSigmoid,
+                                                  .renormalize = true,
+                                                  .groups = kExperts,
+                                                  .best_groups = 4}}) {
     const Floats expected = ComputeAlone(rule, /*in_parts=*/true);
     for (const int rows : {1, 20, 1000}) {
       backend->ExpectRows(rows, rows);

@@ -116,7 +116,8 @@ TEST_P(RouteTest, TakesTheLikeliestAndBreaksTiesByIndex) {
 }
 
 TEST_P(RouteTest, RanksSigmoidsWithABiasAndWeighsThemWithout) {
-  for (const int experts : {3, 37, 384}) Check({experts, std::min(experts, 8), {.scoring = RouteRule::Scoring::kSigmoid}});
+  for (const int experts : {3, 37, 384})
+    Check({experts, std::min(experts, 8), {.scoring = RouteRule::Scoring::kSigmoid}});
 }
 
 TEST_P(RouteTest, WeighsByTheRootOfSoftplus) {
@@ -138,15 +139,36 @@ TEST_P(RouteTest, ATableNamesTheExpertsAndLogitsOnlyWeighThem) {
 
 TEST_P(RouteTest, ChoosesWithinTheBestGroups) {
   for (const bool sigmoid : {false, true}) {
-    Check({15, 6, {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax, .groups = 5, .best_groups = 2}});
-    Check({160, 6, {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax, .groups = 8, .best_groups = 3}});
-    Check({256, 8, {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax, .groups = 8, .best_groups = 4}});
-    Check({64, 3, {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax, .groups = kMaxRouteGroups, .best_groups = 7}});
+    Check({15,
+           6,
+           {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax,
+            .groups = 5,
+            .best_groups = 2}});
+    Check({160,
+           6,
+           {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax,
+            .groups = 8,
+            .best_groups = 3}});
+    Check({256,
+           8,
+           {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax,
+            .groups = 8,
+            .best_groups = 4}});
+    Check({64,
+           3,
+           {.scoring = sigmoid ? RouteRule::Scoring::kSigmoid : RouteRule::Scoring::kSoftmax,
+            .groups = kMaxRouteGroups,
+            .best_groups = 7}});
   }
 }
 
 TEST_P(RouteTest, SigmoidsThatUnderflowTieAndWeighNothing) {
-  const Router router{6, 2, {.scoring = RouteRule::Scoring::kSigmoid, .renormalize = true, .groups = 3, .best_groups = 1}};
+  const Router router{6,
+                      2,
+                      {.scoring = RouteRule::Scoring::kSigmoid,
+                       .renormalize = true,
+                       .groups = 3,
+                       .best_groups = 1}};
   EXPECT_EQ(PairsOf(router, Floats(6, -500), {0, 0, 1, 1, 1, 1}), (Floats{2, 0, 3, 0}));
 }
 

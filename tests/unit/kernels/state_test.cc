@@ -138,7 +138,8 @@ class DeltaNetTest : public StateTest {
     for (int channel = first; channel < first + size; ++channel) {
       double sum = 0;
       for (int age = 0; age < kTaps && age <= token; ++age)
-        sum += taps_[(channel + 1) * kTaps - 1 - age] * in_[(token - age) * shape_.channels() + channel];
+        sum += taps_[(channel + 1) * kTaps - 1 - age] *
+               in_[(token - age) * shape_.channels() + channel];
       values.push_back(sum * SigmoidOf(sum));
     }
     return values;
@@ -157,14 +158,16 @@ class DeltaNetTest : public StateTest {
       for (double& element : key) element /= std::sqrt(keys);
       const Doubles value = Convolved(token, 2 * shape_.keys() + head * values, values);
       const float* const gates = &gates_[token * 2 * heads + head];
-      const double decay = std::pow(1 + std::exp(1.0 * gates[heads] + biases_[head]), -speeds_[head]);
+      const double decay =
+          std::pow(1 + std::exp(1.0 * gates[heads] + biases_[head]), -speeds_[head]);
       for (int column = 0; column < values; ++column) {
         Doubles& state = states[head * values + column];
         for (double& element : state) element *= decay;
         const double known = std::inner_product(key.begin(), key.end(), state.begin(), 0.0);
         for (int k = 0; k < keys; ++k)
           state[k] += key[k] * (value[column] - known) * SigmoidOf(gates[0]);
-        Expect(expected, {std::inner_product(query.begin(), query.end(), state.begin(), 0.0) / keys});
+        Expect(expected,
+               {std::inner_product(query.begin(), query.end(), state.begin(), 0.0) / keys});
       }
     }
     return expected;
@@ -221,7 +224,8 @@ class SparseAttentionTest : public StateTest {
     const int rows = 2 * piece.rows;
     backend->Enqueue(Summarize{count, sequences, 0, sizeof(Bf16) * window * size, summaries_,
                                overlaps(), PutTwice(piece, in_, 2 * width()), Put(biases_),
-                               Put(weight_), kNormEpsilon, Put(frequencies_), Blank<float>(rows, size)});
+                               Put(weight_), kNormEpsilon, Put(frequencies_),
+                               Blank<float>(rows, size)});
     Ints positions(length);
     std::iota(positions.begin(), positions.end(), 0);
     AttendToList attend{count,
@@ -248,10 +252,12 @@ class SparseAttentionTest : public StateTest {
       Doubles means(size);
       for (int channel = 0; channel < size; ++channel) {
         double total = 0;
-        for (int token = std::max(first - (overlaps() ? ratio : 0), 0); token < first + ratio; ++token) {
+        for (int token = std::max(first - (overlaps() ? ratio : 0), 0); token < first + ratio;
+             ++token) {
           const int own = channel + (overlaps() && token >= first ? size : 0);
           const float* const row = &in_[token * 2 * width() + own];
-          const double share = std::exp(1.0 * row[width()] + biases_[token % ratio * width() + own]);
+          const double share =
+              std::exp(1.0 * row[width()] + biases_[token % ratio * width() + own]);
           total += share;
           means[channel] += share * row[0];
         }
@@ -296,8 +302,8 @@ class SparseAttentionTest : public StateTest {
       Estimates sums(size);
       double total = std::exp(sinks_[head]);
       for (const float* const key : keys) {
-        const double share =
-            std::exp(kScale * Dot(&queries_[(token * layer_.heads + head) * size], key, size).value);
+        const double share = std::exp(
+            kScale * Dot(&queries_[(token * layer_.heads + head) * size], key, size).value);
         total += share;
         for (int i = 0; i < size; ++i)
           sums[i] = {sums[i].value + share * key[i], sums[i].error + share * std::abs(key[i])};
@@ -369,11 +375,16 @@ TEST_P(RowProgramTest, HeadsTurnAndTurnBack) {
   const auto turn = [&](Doubles head, int row, int direction, Estimates& to) {
     const float* const angles = &rotary[row * 2 * kPairs];
     for (int pair = 0; pair < kPairs; ++pair)
-      Turn(&head[kSize - 2 * (kPairs - pair)], angles[pair], 1.0 * direction * angles[kPairs + pair]);
+      Turn(&head[kSize - 2 * (kPairs - pair)], angles[pair],
+           1.0 * direction * angles[kPairs + pair]);
     Expect(to, head, kBf16Error);
   };
-  const TurnHeads op{Count(kRows), kSize,           PutRows(in),
-                     kNormEpsilon, Put(weight),     PutRows(rotary),
+  const TurnHeads op{Count(kRows),
+                     kSize,
+                     PutRows(in),
+                     kNormEpsilon,
+                     Put(weight),
+                     PutRows(rotary),
                      Blank<Bf16>(kRows, kHeads * kSize)};
   const Floats turned = OutputOf(op);
   backend->Enqueue(TurnHeadsBack{op.count, kSize, op.rotary, op.out});
@@ -423,7 +434,8 @@ TEST_P(RowProgramTest, StreamsAreGatheredAndSpread) {
     Estimates normalized;
     for (int row = 0; row < kRows; ++row) {
       Doubles mix = RowOf(logits, row, (2 + n) * n);
-      for (int i = 0; i < std::ssize(mix); ++i) mix[i] = mix[i] * scales[std::min(i / n, 2)] + biases[i];
+      for (int i = 0; i < std::ssize(mix); ++i)
+        mix[i] = mix[i] * scales[std::min(i / n, 2)] + biases[i];
       const Doubles flows = BalancedFlows({mix.begin() + 2 * n, mix.end()}, rule);
       const Doubles before = RowOf(streams, row, n * kSize);
       Doubles read(kSize);
@@ -439,10 +451,13 @@ TEST_P(RowProgramTest, StreamsAreGatheredAndSpread) {
       Expect(spread, after);
       Expect(normalized, Levelled(after, kNormEpsilon), kBf16Error);
     }
-    const SpreadToStreams op{Count(kRows),   rule,
+    const SpreadToStreams op{Count(kRows),
+                             rule,
                              {PutRows(logits), Put(scales), Put(biases)},
-                             PutRows(added), PutRows(streams),
-                             kNormEpsilon,   Blank<Bf16>(kRows, n * kSize)};
+                             PutRows(added),
+                             PutRows(streams),
+                             kNormEpsilon,
+                             Blank<Bf16>(kRows, n * kSize)};
     EXPECT_TRUE(Close(
         OutputOf(GatherStreams{op.count, rule, op.mix, op.streams, Blank<float>(kRows, kSize)}),
         gathered));
