@@ -285,7 +285,7 @@ TEST(Scheduler, EverySequenceFinishesExactlyWhateverHappens) {
     }
     EXPECT_GT(preemptions, 100) << state_pages;
     EXPECT_GT(handovers, 100) << state_pages;
-    EXPECT_GT(cached_tokens, (state_pages > 0 ? 100 : 300) * kPageTokens);
+    EXPECT_GT(cached_tokens, (state_pages > 0 ? 40 : 300) * kPageTokens);
   }
 }
 

@@ -178,9 +178,10 @@ TEST_P(RouteTest, NamesDistinctExpertsWhateverTheLogits) {
   Floats logits;
   for (const float wild : kWild) Append(logits, Floats(kExperts, wild));
   while (logits.size() < kRows * kExperts) logits.push_back(kWild[dice.Below(std::size(kWild))]);
-  for (const bool sigmoid : {false, true}) {
-    for (const Router& router : {Router{kExperts, kExperts, {sigmoid, true}},
-                                 Router{kExperts, 4, {sigmoid, true, 3, 2}}}) {
+  using enum RouteRule::Scoring;
+  for (const RouteRule::Scoring scoring : {kSoftmax, kSigmoid, kRootOfSoftplus}) {
+    for (const Router& router : {Router{kExperts, kExperts, {scoring, true}},
+                                 Router{kExperts, 4, {scoring, true, 3, 2}}}) {
       const Floats pairs = PairsOf(router, logits, Random(kExperts));
       for (int row = 0; row < kRows; ++row) {
         std::set<float> experts;
