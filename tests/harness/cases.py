@@ -3,16 +3,19 @@
 import json
 from dataclasses import dataclass, field, replace
 
+import pytest
 import torch
 
-from harness.checkpoints import build_model, edit_tensors, save_checkpoint
+from harness.checkpoints import build_model, edit_tensors, save_checkpoint, small_tokenizer
 from harness.families import DEEPSEEK_YARN, FAMILIES, settings_of
+from harness.layouts import DeepseekV4, KimiK25, Layout, Qwen3Next, Qwen35, unstack_experts
 from harness.parity import Reference
 from harness.weight_formats import (
     ALL_BUT_ROUTED_EXPERTS,
     ROUTERS,
     Fp8Blocks,
     Fp8Channels,
+    Fp8WithFp4Experts,
     Mxfp4,
     PackedInt4,
     block_maxima,
@@ -26,7 +29,7 @@ class Case:
     overrides: dict = field(default_factory=dict)
     weight_format: object = None
     model_type: str = None  # If config.json calls it something else.
-    vision_model_type: str = None  # That of a model round it, which adds a vision tower.
+    layout: Layout = Layout()
 
     def with_settings(self, **overrides):
         return replace(self, overrides=self.overrides | overrides)
@@ -45,28 +48,33 @@ class Case:
         """Writes `model`. Returns its dequantised weights, and sets it to their nearest."""
         save_checkpoint(model, folder)
         config = self.config(architectures=[type(model).__name__])
-        if self.family == "gpt_oss":
+        if self.family in ("gpt_oss", "qwen3_5_moe_text"):
             config["layer_types"] = model.config.layer_types
         weights = {
             name: p.data.to(torch.float32, copy=True) for name, p in model.named_parameters()
         }
-        with edit_tensors(folder) as tensors:
+        with edit_tensors(folder) as file:
+            tensors = dict(self.layout.unquantized(model, file))
             for name in tensors:
                 if name.endswith("mlp.gate.weight"):
                     tensors[name] = tensors[name].bfloat16()
             for name, module, matrix in self._covered(weights):
                 stored, values = self.weight_format.write(module, matrix)
                 del tensors[name]
-                tensors |= {key: tensor.contiguous() for key, tensor in stored.items()}
+                tensors |= stored
                 matrix.copy_(values)
-            if config.get("num_nextn_predict_layers"):
-                _add_prediction_layer(tensors, config)
-            if self.vision_model_type:
-                _add_vision_tower(tensors)
-                config = {"model_type": self.vision_model_type, "text_config": config}
-        (folder / "config.json").write_text(json.dumps(config, indent=2))
+            file.clear()
+            for name, tensor in self.layout.tensors(tensors, config).items():
+                file[name] = tensor.clone(memory_format=torch.contiguous_format)
+        self._write_config(config, folder)
         model.load_state_dict(weights, strict=False)
         return weights
+
+    def publish_without_weights(self, folder):
+        """For `shoal plan` and `--load-format dummy`."""
+        small_tokenizer().save_pretrained(folder)
+        self._write_config(self.config(), folder)
+        return folder
 
     def reference(self, model, folder, tokens):
         """Publishes `model`, and returns what transformers makes of `tokens` with those weights."""
@@ -77,6 +85,9 @@ class Case:
         if self.weight_format:
             config["quantization_config"] = self.weight_format.config
         return config | settings_of(self.family, **self.overrides)
+
+    def _write_config(self, config, folder):
+        (folder / "config.json").write_text(json.dumps(self.layout.config(config), indent=2))
 
     def _covered(self, weights):
         return [
@@ -94,33 +105,8 @@ class Case:
             elif last.endswith("_proj") and self.family == "gpt_oss":
                 yield name, name, weight.mT
             elif last.endswith("_proj"):
-                parts = last.split("_")[:-1]  # gate and up, or down.
-                for expert, fused in enumerate(weight):
-                    for part, matrix in zip(parts, fused.chunk(len(parts)), strict=True):
-                        module = f"{parent}.{expert}.{part}_proj"
-                        yield f"{module}.weight", module, matrix
-
-
-def _add_prediction_layer(tensors, config):
-    """The head for multi-token prediction is stored as one more layer."""
-    hidden, layers = config["hidden_size"], config["num_hidden_layers"]
-    last = f"model.layers.{layers - 1}."
-    head = {name.removeprefix(last): t for name, t in tensors.items() if name.startswith(last)}
-    head |= {
-        "embed_tokens.weight": tensors["model.embed_tokens.weight"],
-        "eh_proj.weight": torch.ones(hidden, 2 * hidden, dtype=torch.bfloat16),
-        "shared_head.head.weight": tensors["lm_head.weight"],
-    }
-    for norm in ("enorm", "hnorm", "shared_head.norm"):
-        head[f"{norm}.weight"] = tensors["model.norm.weight"]
-    tensors |= {f"model.layers.{layers}.{name}": tensor.clone() for name, tensor in head.items()}
-
-
-def _add_vision_tower(tensors):
-    for name in list(tensors):
-        tensors[f"language_model.{name}"] = tensors.pop(name)
-    for name in ("vision_tower.encoder.blocks.0.norm0.weight", "mm_projector.pre_norm.weight"):
-        tensors[name] = torch.ones(48, dtype=torch.bfloat16)
+                for module, matrix in unstack_experts(name, weight):
+                    yield f"{module}.weight", module, matrix
 
 
 KIMI = {
@@ -135,8 +121,25 @@ KIMI = {
 }
 KIMI_INT4 = PackedInt4(32, ["lm_head", *ALL_BUT_ROUTED_EXPERTS])
 QWEN_ROUTERS = [f"model.layers.{layer}.mlp.gate" for layer in range(3)]
+QWEN35_FP8 = Fp8Blocks(
+    torch.bfloat16,
+    modules_to_not_convert=[
+        "lm_head",
+        "model.embed_tokens",
+        *QWEN_ROUTERS,
+        *(f"model.layers.{layer}.mlp.shared_expert_gate" for layer in range(3)),
+        *(
+            f"model.layers.{layer}.linear_attn.{module}"
+            for layer in (0, 2)
+            for module in ("conv1d", "in_proj_a", "in_proj_b")
+        ),
+        "model.visual.blocks.0.attn.qkv",
+        "mtp.fc",
+    ],
+)
+LAYOUTS = {"qwen3_next": Qwen3Next(), "deepseek_v4": DeepseekV4()}
 
-CASES = {family: Case(family) for family in FAMILIES} | {
+CASES = {family: Case(family, layout=LAYOUTS.get(family, Layout())) for family in FAMILIES} | {
     "deepseek_v2-grouped": Case(
         "deepseek_v2",
         {
@@ -169,11 +172,64 @@ CASES = {family: Case(family) for family in FAMILIES} | {
     ),
     "gpt_oss-mxfp4": Case("gpt_oss", {}, Mxfp4()),
     "kimi_k2-int4": Case("deepseek_v3", KIMI, KIMI_INT4, "kimi_k2"),
-    "kimi_k25-int4": Case("deepseek_v3", KIMI, KIMI_INT4, "kimi_k2", "kimi_k25"),
+    "kimi_k25-int4": Case("deepseek_v3", KIMI, KIMI_INT4, "kimi_k2", KimiK25()),
     "qwen3_moe-w4a16": Case(
         "qwen3_moe",
         {"hidden_size": 256, "moe_intermediate_size": 128, "num_experts": 5, "head_dim": 64},
         # This order of activations leaves no trace in the tensors.
         PackedInt4(128, ["lm_head", *QWEN_ROUTERS], actorder="weight"),
     ),
+    # With heads of the published sizes.
+    "qwen3_5_moe": Case(
+        "qwen3_5_moe_text",
+        {
+            "num_attention_heads": 3,
+            "num_key_value_heads": 1,
+            "head_dim": 256,
+            "rope_parameters": FAMILIES["qwen3_5_moe_text"]["rope_parameters"]
+            | {"mrope_section": [11, 11, 10]},
+            "linear_num_key_heads": 1,
+            "linear_num_value_heads": 3,
+            "linear_key_head_dim": 128,
+            "linear_value_head_dim": 128,
+        },
+        layout=Qwen35(stacked=True),
+    ),
+    # In these two, each side of a matrix is one block or whole blocks, as transformers needs.
+    "qwen3_5_moe-fp8": Case(
+        "qwen3_5_moe_text",
+        {
+            "hidden_size": 256,
+            "linear_key_head_dim": 128,
+            "linear_value_head_dim": 64,
+            "moe_intermediate_size": 96,
+            "shared_expert_intermediate_size": 96,
+            "num_experts": 5,
+        },
+        QWEN35_FP8,
+        layout=Qwen35(stacked=False),
+    ),
+    "deepseek_v4-fp4": Case(
+        "deepseek_v4",
+        {
+            "expert_dtype": "fp4",
+            "hidden_size": 256,
+            "head_dim": 128,
+            "qk_rope_head_dim": 64,
+            "q_lora_rank": 96,
+            "o_lora_rank": 128,
+            "index_head_dim": 64,
+        },
+        Fp8WithFp4Experts(),
+        layout=DeepseekV4(),
+    ),
 }
+# Another case of the same family stands for each that is left out.
+QUICK_CASES = [
+    name for name in CASES if name not in ("qwen3_5_moe_text", "qwen3_5_moe", "deepseek_v4")
+]
+
+
+def parameters(names, quick):
+    """`names` as parameters of a test, of which only `quick` run without --full."""
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]

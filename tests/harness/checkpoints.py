@@ -16,6 +16,20 @@ from harness.families import VOCAB_SIZE, settings_of
 WEIGHTS = "model.safetensors"
 EMBEDDING_SCALE = 0.5
 MATRIX_SCALE = 0.07
+# The mean and deviation of other weights, by the first of these that their names end with.
+SPREADS = {
+    # Together they make a recurrent state fade over tens of tokens.
+    "A_log": (-1.5, 0.7),
+    "dt_bias": (-2, 0.5),
+    "conv1d.weight": (0, 0.5),
+    "position_bias": (0, 1),
+    "bias": (0, 0.3),
+    "sinks": (3, 1),  # Enough to count beside hundreds of keys.
+    # Those of hyper-connections.
+    "base": (0, 0.5),
+    "scale": (0.5, 0.15),
+    "": (0, MATRIX_SCALE),
+}
 
 
 def build_model(family, draw=torch.randn, **overrides):
@@ -31,18 +45,18 @@ def build_model(family, draw=torch.randn, **overrides):
             # With positive weights here, a tied head would only ever predict its input token.
             values = MATRIX_SCALE / EMBEDDING_SCALE * noise
         elif "norm" in name:
-            values = 1 + 0.2 * noise
-        elif name.endswith("bias"):
-            values = 0.3 * noise
-        elif name.endswith("sinks"):
-            values = 3 + noise  # Enough to count beside hundreds of keys.
+            values = weight.data + 0.2 * noise  # Round one, or round zero if the model adds one.
         else:
-            values = MATRIX_SCALE * noise
+            mean, deviation = next(SPREADS[end] for end in SPREADS if name.endswith(end))
+            values = mean + deviation * noise
         weight.data.copy_(values.bfloat16())  # Some routers are float32 in memory only.
     for name, buffer in model.named_buffers():
         if name.endswith("e_score_correction_bias"):
             # With an offset as in real checkpoints, which bfloat16 would be too coarse for.
             buffer.copy_(5 + 0.1 * draw(buffer.shape, generator=generator))
+        elif name.endswith("tid2eid"):
+            scores = draw((config.vocab_size, config.n_routed_experts), generator=generator)
+            buffer.copy_(scores.topk(config.num_experts_per_tok).indices)
     return model.eval()
 
 
@@ -63,7 +77,7 @@ def save_checkpoint(model, folder, tokenizer_from=None, **options):
         for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"):
             shutil.copyfile(tokenizer_from / name, folder / name)
     else:
-        _small_tokenizer().save_pretrained(folder)
+        small_tokenizer().save_pretrained(folder)
     return folder
 
 
@@ -88,7 +102,7 @@ def edit_tensors(folder):
     save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
 
 
-def _small_tokenizer():
+def small_tokenizer():
     merges = list(product(ascii_lowercase, repeat=2))
     pieces = ["<|end|>", *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
     tokenizer = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, merges))

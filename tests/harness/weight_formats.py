@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 
 FP8_MAX = torch.finfo(torch.float8_e4m3fn).max
 FP4_MAGNITUDES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+E8M0 = torch.float8_e8m0fnu
 E8M0_BIAS = 127
 
 ROUTERS = r"re:.*mlp\.gate$"
@@ -79,7 +80,7 @@ class Fp8Blocks:
         } | config
 
     def covers(self, module):
-        return True
+        return module not in self.config.get("modules_to_not_convert", [])
 
     def write(self, module, matrix):
         codes, scales, values = _round_to_fp8(matrix, self.block, self._scale_type)
@@ -149,17 +150,27 @@ class Mxfp4:
         return ".experts." in module
 
     def write(self, module, matrix):
-        exponents = block_maxima(matrix, self.block).log2().floor() - 2
-        steps = spread(exponents.exp2(), matrix, self.block)
-        nearest = torch.bucketize(
-            (matrix / steps).abs().contiguous(), (FP4_MAGNITUDES[1:] + FP4_MAGNITUDES[:-1]) / 2
-        )
-        codes = _pack_nibbles(nearest + 8 * matrix.signbit())
-        tensors = {
-            f"{module}_blocks": codes.unflatten(-1, (-1, 16)),
-            f"{module}_scales": (exponents + E8M0_BIAS).to(torch.uint8),
-        }
-        return tensors, (FP4_MAGNITUDES[nearest] * steps).copysign(matrix)
+        codes, exponents, values = _round_to_fp4(matrix)
+        tensors = {f"{module}_blocks": codes.unflatten(-1, (-1, 16)), f"{module}_scales": exponents}
+        return tensors, values
+
+
+class Fp8WithFp4Experts:
+    """DeepSeek V4's, in which every scale is a power of two."""
+
+    block = Fp8Blocks.block  # The experts' are those of Mxfp4.
+    config = Fp8Blocks(scale_fmt="ue8m0").config
+
+    def covers(self, module):
+        return ".compressor." not in module or module.endswith("indexer.q_b_proj")
+
+    def write(self, module, matrix):
+        if ".experts." in module:
+            codes, exponents, values = _round_to_fp4(matrix)
+            codes, scales = codes.view(torch.int8), exponents.view(E8M0)
+        else:
+            codes, scales, values = _round_to_fp8(matrix, self.block, E8M0)
+        return {f"{module}.weight": codes, f"{module}.scale": scales}, values
 
 
 def _block_shape(matrix, block):
@@ -167,10 +178,22 @@ def _block_shape(matrix, block):
 
 
 def _round_to_fp8(matrix, block, scale_type):
-    scales = (block_maxima(matrix, block) / FP8_MAX).to(scale_type)
+    least = block_maxima(matrix, block) / FP8_MAX
+    scales = (least.log2().ceil().exp2() if scale_type == E8M0 else least).to(scale_type)
     steps = spread(scales, matrix, block)
     codes = (matrix / steps).clamp(-FP8_MAX, FP8_MAX).to(torch.float8_e4m3fn)
     return codes, scales, codes.float() * steps
+
+
+def _round_to_fp4(matrix):
+    exponents = block_maxima(matrix, Mxfp4.block).log2().floor() - 2
+    steps = spread(exponents.exp2(), matrix, Mxfp4.block)
+    nearest = torch.bucketize(
+        (matrix / steps).abs().contiguous(), (FP4_MAGNITUDES[1:] + FP4_MAGNITUDES[:-1]) / 2
+    )
+    codes = _pack_nibbles(nearest + 8 * matrix.signbit())
+    values = (FP4_MAGNITUDES[nearest] * steps).copysign(matrix)
+    return codes, (exponents + E8M0_BIAS).to(torch.uint8), values
 
 
 def _pack_nibbles(nibbles):
