@@ -86,7 +86,8 @@ def test_sharded(sharded, expected):
     assert scored(sharded) == expected
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+# No checkpoint of DeepSeek V4 is published with the names that transformers has in memory.
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "deepseek_v4"])
 def test_fused_experts_and_defaults_left_out(family, tmp_path):
     model = build_model(family)
     published = tmp_path / "published"

@@ -2,10 +2,10 @@
 
 import pytest
 
-from harness.cases import CASES
+from harness.cases import CASES, QUICK_CASES, parameters
 from harness.checkpoints import build_model, random_tokens, save_checkpoint
 from harness.completions import score
-from harness.families import YARN
+from harness.families import STATEFUL, YARN
 from harness.parity import Reference, swap_busy_experts
 from harness.server import Server
 
@@ -45,14 +45,16 @@ def assert_parity(model, folder, tokens):
     assert Reference(model, tokens).excess(logprobs) <= 1
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_architecture_and_format(case, tmp_path):
+@pytest.mark.parametrize("name", parameters(CASES, QUICK_CASES))
+def test_architecture_and_format(name, tmp_path):
+    case = CASES[name]
     reference = case.reference(case.build(), tmp_path, TOKENS)
     assert reference.excess(score_on_two_workers(tmp_path, TOKENS)) <= 1
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_swapped_experts_fail(case, tmp_path):
+@pytest.mark.parametrize("name", parameters(CASES, QUICK_CASES))
+def test_swapped_experts_fail(name, tmp_path):
+    case = CASES[name]
     swapped = case.build()
     swap_busy_experts(swapped, TOKENS, layer=1)
     own = case.reference(swapped, tmp_path / "swapped", TOKENS)
@@ -68,5 +70,8 @@ def test_variant(variant, tmp_path):
     assert_parity(build_model(family, **overrides), tmp_path, TOKENS)
 
 
-def test_long_sequence(tmp_path):
-    assert_parity(build_model("qwen3_moe"), tmp_path, random_tokens(2300))
+@pytest.mark.parametrize("name", parameters(["qwen3_moe", *STATEFUL], ["qwen3_moe"]))
+def test_long_sequence(name, tmp_path):
+    tokens = random_tokens(2300)
+    reference = CASES[name].reference(CASES[name].build(), tmp_path, tokens)
+    assert reference.excess(score_on_two_workers(tmp_path, tokens)) <= 1

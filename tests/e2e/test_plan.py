@@ -8,8 +8,10 @@ from contextlib import ExitStack
 import pytest
 
 from elastic.operating import admin_address, joiner
+from harness.cases import CASES
 from harness.checkpoints import build_model, edit_json, save_checkpoint
 from harness.completions import generate
+from harness.families import DEEPSEEK_V4_PRO_COUNTS, FAMILIES
 from harness.processes import cpu_seconds, pss_bytes
 from harness.server import PATIENCE, Server, Shoal, refusal, wait_until
 from hub.mock_hub import NAME, MockHub
@@ -32,6 +34,28 @@ HUGE = {
     "moe_intermediate_size": 2048,
     "max_position_embeddings": 131072,
 }
+
+DEEPSEEK_V4_PRO = CASES["deepseek_v4-fp4"].with_settings(
+    **DEEPSEEK_V4_PRO_COUNTS,
+    vocab_size=129280,
+    eos_token_id=1,
+    hidden_size=7168,
+    moe_intermediate_size=3072,
+    num_attention_heads=128,
+    head_dim=512,
+    q_lora_rank=1536,
+    o_groups=16,
+    o_lora_rank=1024,
+    sliding_window=128,
+    index_n_heads=64,
+    index_head_dim=128,
+    index_topk=1024,
+    routed_scaling_factor=2.5,
+    swiglu_limit=10.0,
+    max_position_embeddings=1048576,
+    rope_scaling=FAMILIES["deepseek_v4"]["rope_scaling"]
+    | {"original_max_position_embeddings": 65536},
+)
 
 
 def run_plan(*arguments, env=None):
@@ -142,6 +166,24 @@ def test_sizes_follow_from_the_config(huge):
     for group in figures["groups"]:
         assert group["fits"] == (group["workers"] >= 12)
         assert not group["fits"] or group["weight_bytes"] + group["kv_bytes"] <= 200e9
+
+
+@pytest.mark.parametrize(("gpus", "experts"), [(16, 1464), (20, 1172)])
+def test_deepseek_v4_pro(gpus, experts, tmp_path):
+    config = DEEPSEEK_V4_PRO.publish_without_weights(tmp_path) / "config.json"
+    figures = plan(config, "--gpu-memory", "141GB", "-dp", gpus)
+    assert (figures["expert_layers"], figures["experts_per_layer"]) == (61, 384)
+    assert figures["expert_bytes"] == 3 * 7168 * 3072 // 32 * 17  # 32 weights and their scale.
+    # The sum of the published tensors, without routed experts and the prediction head.
+    assert figures["dense_bytes"] == pytest.approx(28.7e9, rel=0.02)
+    compressed = (30 * (512 + 128) / 4 + 31 * 512 / 128) * BF16_BYTES
+    assert figures["kv_bytes_per_token"] == pytest.approx(compressed, rel=0.05)
+
+    group = group_of(figures, gpus)
+    assert group["fits"] and group["survives_a_loss"]
+    assert (group["experts"], group["max_model_len"]) == (experts, 1048576)
+    assert group["weight_bytes"] >= figures["dense_bytes"] + experts * figures["expert_bytes"]
+    assert group["weight_bytes"] + group["kv_bytes"] <= figures["memory_bytes"]
 
 
 def test_gpus_that_are_not_here(huge):

@@ -4,8 +4,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from harness.cases import CASES, QUICK_CASES, parameters
 from harness.checkpoints import build_model, random_tokens, save_checkpoint
-from harness.completions import generate, open_stream
+from harness.completions import generate, open_stream, score
+from harness.families import STATEFUL
 from harness.server import Server, wait_until
 
 PAGE = 64
@@ -24,6 +26,15 @@ def server(model):
         yield server
 
 
+@pytest.fixture(scope="module", params=parameters([*STATEFUL, "deepseek_v4-fp4"], QUICK_CASES))
+def stateful(request, tmp_path_factory):
+    """A server that can resume only where it has kept a copy of a sequence's state."""
+    case, folder = CASES[request.param], tmp_path_factory.mktemp("stateful")
+    case.publish(case.build(), folder)
+    with Server(folder, "-dp", 2) as server:
+        yield server
+
+
 def cached(server, prompt, **fields):
     body = {"prompt": prompt, "max_tokens": 1} | fields
     usage = server.post("/v1/completions", body).raise_for_status().json()["usage"]
@@ -32,6 +43,23 @@ def cached(server, prompt, **fields):
 
 def hits(server):
     return server.metric("vllm:prefix_cache_hits_total")
+
+
+def assert_resumes_exactly(server, prompt):
+    """Returns how much of `prompt` was cached. Scoring does not read the cache."""
+    before = hits(server)
+    (output,) = generate(server, [prompt], 8, seed=1)
+    reused = hits(server) - before
+    assert score(server, prompt + output.tokens)[-8:] == output.logprobs
+    return reused
+
+
+def assert_choices_share(server):
+    prompt = random_tokens(2 * PAGE + 1, seed=4)
+    before = hits(server)
+    assert cached(server, prompt, n=4) == 0
+    assert hits(server) - before == 3 * 2 * PAGE
+    assert cached(server, prompt, n=4) == 2 * PAGE
 
 
 def test_whole_pages_are_reused_up_to_the_first_difference(server):
@@ -63,11 +91,32 @@ def test_each_conversation_returns_to_the_worker_that_has_its_output(server):
 
 
 def test_choices_compute_their_prompt_once_and_usage_counts_it_once(server):
-    prompt = random_tokens(2 * PAGE + 1, seed=4)
-    before = hits(server)
-    assert cached(server, prompt, n=4) == 0
-    assert hits(server) - before == 3 * 2 * PAGE
-    assert cached(server, prompt, n=4) == 2 * PAGE
+    assert_choices_share(server)
+
+
+def test_choices_share_a_state(stateful):
+    assert_choices_share(stateful)
+
+
+@pytest.mark.parametrize("length", [PAGE + 1, 3 * PAGE, 3 * PAGE + 5, 5 * PAGE - 1])
+def test_a_repeat_resumes_from_the_state_at_its_last_page(stateful, length):
+    prompt = random_tokens(length, seed=length)
+    whole_pages = (length - 1) // PAGE * PAGE
+    assert [cached(stateful, prompt) for _ in range(2)] == [0, whole_pages]
+    assert assert_resumes_exactly(stateful, prompt) == whole_pages
+
+
+def test_the_next_turn_resumes_from_a_state(stateful):
+    prompt = random_tokens(3 * PAGE + 5, seed=20)
+    (output,) = generate(stateful, [prompt], PAGE + 10)
+    assert assert_resumes_exactly(stateful, prompt + output.tokens + [1, 2]) >= 3 * PAGE
+
+
+def test_a_state_is_kept_where_two_prompts_part(stateful):
+    shared = random_tokens(3 * PAGE + 5, seed=30)
+    prompts = [shared + random_tokens(2 * PAGE, seed=31 + i) for i in range(4)]
+    assert [cached(stateful, prompt) for prompt in prompts[:3]] == [0, 0, 3 * PAGE]
+    assert assert_resumes_exactly(stateful, prompts[3]) == 3 * PAGE
 
 
 def test_a_popular_prefix_spreads_to_other_workers(server):

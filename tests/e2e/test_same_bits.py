@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import pytest
 
+from harness.cases import CASES, parameters
 from harness.checkpoints import build_model, random_tokens, save_checkpoint
 from harness.completions import generate, open_stream, score
-from harness.families import FAMILIES
+from harness.families import FAMILIES, STATEFUL
 from harness.server import Server, wait_until
 
 # On both sides of the likely sizes of tiles, pages and attention blocks.
@@ -37,6 +38,7 @@ class Baseline(NamedTuple):
     folder: Path
     server: Server
     outputs: dict
+    state_tokens: int  # What a sequence's state takes of the KV cache.
 
 
 def run_alone(server):
@@ -54,16 +56,24 @@ def run_together(server):
     }
 
 
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(f, marks=[] if f == "qwen3_moe" else pytest.mark.slow) for f in FAMILIES],
-)
+def state_tokens(folder):
+    """What --kv-cache-tokens adds to the tokens that it is given."""
+    with Server(folder, "--kv-cache-tokens", 256) as server:
+        pages = wait_until(lambda: server.total("kv_pages"), "its load is known")
+        extra = pages * server.status()["kv_page_tokens"] - 256
+    assert extra > 0
+    return extra
+
+
+@pytest.fixture(scope="module", params=parameters(FAMILIES, ["qwen3_moe"]))
 def baseline(request, tmp_path_factory):
-    model = build_model(request.param, max_position_embeddings=ENDLESS + 100)
-    folder = save_checkpoint(model, tmp_path_factory.mktemp(request.param))
+    case = CASES[request.param].with_settings(max_position_embeddings=ENDLESS + 100)
+    folder = tmp_path_factory.mktemp(request.param)
+    case.publish(case.build(), folder)
+    state = state_tokens(folder) if request.param in STATEFUL else 0
     flags = ("--threads", 1, "--max-num-batched-tokens", 1024, "--no-enable-prefix-caching")
     with Server(folder, "-dp", 1, *flags) as server:
-        yield Baseline(folder, server, run_alone(server))
+        yield Baseline(folder, server, run_alone(server), state)
 
 
 def test_modes_give_different_text(baseline):
@@ -110,9 +120,10 @@ def test_among_32_other_requests(baseline, workers):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_under_preemption(baseline, workers):
-    # All of the prompts fit at first, and then outgrow the cache.
+    # At least two of the prompts fit at first, with their states, and then outgrow the cache.
     prompts = [random_tokens(10 + i, seed=i) for i in range(6)]
-    flags = ("-dp", workers, "--kv-cache-tokens", 256, "--max-model-len", 256)
+    room = 256 + baseline.state_tokens
+    flags = ("-dp", workers, "--kv-cache-tokens", room, "--max-model-len", 256)
     with Server(baseline.folder, *flags) as server:
         for fields in MODES.values():
             preemptions = server.metric("vllm:num_preemptions_total")
@@ -121,8 +132,9 @@ def test_under_preemption(baseline, workers):
             assert server.metric("vllm:num_preemptions_total") > preemptions
 
 
-@pytest.mark.parametrize("flags", [("-dp", 2), ("--kv-cache-tokens", 640)], ids=["roomy", "tight"])
-def test_with_a_warm_prefix_cache(baseline, flags):
+@pytest.mark.parametrize("tight", [False, True], ids=["roomy", "tight"])
+def test_with_a_warm_prefix_cache(baseline, tight):
+    flags = ("--kv-cache-tokens", 640 + 2 * baseline.state_tokens) if tight else ("-dp", 2)
     with Server(baseline.folder, *flags) as server:
         for fields in MODES.values():
             # Each turn begins with the one before and its output.

@@ -46,8 +46,8 @@ def stream(server, body):
                 )
 
 
-def reference_outputs(server, streams=STREAMS):
-    return [list(stream(server, request_of(index))) for index in range(streams)]
+def reference_outputs(server, streams=STREAMS, **fields):
+    return [list(stream(server, request_of(index) | fields)) for index in range(streams)]
 
 
 class Traffic:
@@ -98,7 +98,8 @@ class Traffic:
 
     def _repeat(self, index):
         while not self._stop.is_set():
-            outputs = stream(self._server, request_of(index))
+            length = {"max_tokens": len(self._expected[index])}
+            outputs = stream(self._server, request_of(index) | length)
             for got, wanted in zip(outputs, self._expected[index], strict=True):
                 assert got == wanted, f"stream {index} differs"
                 self._tokens[index] += 1

@@ -18,11 +18,12 @@ needs_nccl = pytest.mark.skipif(not EMULATED_NCCL.exists(), reason="the build fo
 
 
 @pytest.fixture(scope="module")
-def kit(tmp_path_factory):
+def kit(request, tmp_path_factory):
     from gpu.make_models import make_models
+    from harness.cases import CASES, QUICK_CASES
 
     folder = tmp_path_factory.mktemp("kit")
-    make_models(folder / "models")
+    make_models(folder / "models", CASES if request.config.getoption("--full") else QUICK_CASES)
     return folder
 
 

@@ -26,7 +26,8 @@ SPREADS = {
     "bias": (0, 0.3),
     "sinks": (3, 1),  # Enough to count beside hundreds of keys.
     # Those of hyper-connections.
-    "base": (0, 0.5),
+    "hc_base": (0, 2),
+    "base": (0, 1),
     "scale": (0.5, 0.15),
     "": (0, MATRIX_SCALE),
 }
@@ -44,6 +45,8 @@ def build_model(family, draw=torch.randn, **overrides):
         elif name == "model.norm.weight" and config.tie_word_embeddings:
             # With positive weights here, a tied head would only ever predict its input token.
             values = MATRIX_SCALE / EMBEDDING_SCALE * noise
+        elif name.endswith("compressor.kv_norm.weight") and _is_heavily_compressed(config, name):
+            values = 3 + 0.6 * noise  # So that its few entries count beside a window of keys.
         elif "norm" in name:
             values = weight.data + 0.2 * noise  # Round one, or round zero if the model adds one.
         else:
@@ -100,6 +103,10 @@ def edit_tensors(folder):
     tensors = {name: tensor.clone() for name, tensor in load_file(folder / WEIGHTS).items()}
     yield tensors
     save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
+
+
+def _is_heavily_compressed(config, name):
+    return config.layer_types[int(name.split(".")[2])] == "heavily_compressed_attention"
 
 
 def small_tokenizer():
