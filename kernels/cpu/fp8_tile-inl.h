@@ -21,30 +21,25 @@ namespace shoal::cpu::HWY_NAMESPACE {
 // multiply subnormal floats at full speed take their groups as this, and go straight to floats.
 struct SubnormalFp8Group : Fp8Group {};
 
-#if HWY_TARGET == HWY_AVX2
 // Calls body(null pointer to the kind of group to use).
 template <typename Body>
 HWY_INLINE void WithFp8Groups(Body body) {
+#if HWY_TARGET == HWY_AVX2
   if (__builtin_cpu_is("amd")) return body(static_cast<SubnormalFp8Group*>(nullptr));
+#endif
   body(static_cast<Fp8Group*>(nullptr));
 }
 
 // These give both ways the same products, and the same overflow for inputs from 2^32 on.
-inline constexpr float kFp8Shrinkage = 0x1p24F;
-HWY_INLINE Vector AsInputs(Vector values, const SubnormalFp8Group* /*kind*/) {
+HWY_INLINE Vector AsInputs(Vector values, const TileOf<Bf16, SubnormalFp8Group>& /*tile*/) {
   return hn::Mul(values, Splat(0x1p96F));
 }
-HWY_INLINE Vector AsInputs(Vector values, const Fp8Group* /*kind*/) {
+HWY_INLINE Vector AsInputs(Vector values, const TileOf<Bf16, Fp8Group>& /*tile*/) {
   return hn::Mul(hn::Mul(values, Splat(0x1p96F)), Splat(0x1p-112F));
 }
-#else
-template <typename Body>
-HWY_INLINE void WithFp8Groups(Body body) {
-  body(static_cast<Fp8Group*>(nullptr));
-}
 
-inline constexpr float kFp8Shrinkage = 0x1p8F;
-#endif
+// What products are then too small by. Inputs that stay in BF16 are not scaled.
+inline constexpr float kFp8Shrinkage = std::is_same_v<TileInput, Bf16> ? 0x1p8F : 0x1p24F;
 
 // Of the columns at `codes`, the shrunken values for the first input or the second. Two vectors
 // hold the even columns and then the odd ones.
@@ -53,6 +48,7 @@ HWY_INLINE Vector ValuesOfCodes(const uint8_t* codes, int v, int odd,
                                 const SubnormalFp8Group* /*kind*/) {
   const hn::Repartition<int8_t, Floats> bytes;
   const auto* first = reinterpret_cast<const int8_t*>(codes) + 2 * (v - v % 2) * kLanes;
+  // Multiplying is the faster way to shift the codes, if registers are left for its factors.
   const auto factors = hn::BitCast(kBytes, hn::Set(kShorts, odd != 0 ? 0x1000 : 0x10));
   const Words both = hn::BitCast(
       kWords, kRows <= 3
@@ -81,6 +77,7 @@ HWY_INLINE Vector ValuesOfCodes(const uint8_t* codes, int v, int odd, const Fp8G
 #endif
 }
 
+// The tile's sums must be a panel's width apart.
 template <int kRows, int kVectors, std::derived_from<Fp8Group> Group>
 HWY_INLINE void MultiplyColumns(const TileOf<Bf16, Group>& tile, const TileInput* const* rows,
                                 int first_column) {

@@ -22,7 +22,7 @@ using ShortSums = uint16_t __attribute__((vector_size(sizeof(Vector))));
 
 template <typename Tag, typename Native>
 HWY_INLINE hn::Vec<Tag> FromNative(Tag /*tag*/, Native sums) {
-  return {__builtin_bit_cast(decltype(hn::Vec<Tag>::raw), sums)};
+  return hn::Vec<Tag>{__builtin_bit_cast(decltype(hn::Vec<Tag>::raw), sums)};
 }
 template <typename Native, typename V>
 HWY_INLINE Native ToNative(V vector) {

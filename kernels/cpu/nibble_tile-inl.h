@@ -103,6 +103,7 @@ HWY_INLINE auto LevelsOf(Words both, int odd) {
   }
 }
 
+// Powers of two, or zeros.
 HWY_INLINE Vector Read(const uint8_t* exponents) {
   const auto bytes = hn::LoadU(hn::Rebind<uint8_t, Floats>(), exponents);
   return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::PromoteTo(kWords, bytes)));

@@ -39,7 +39,7 @@ struct TileOf {
     return reinterpret_cast<const Weights*>(reinterpret_cast<const std::byte*>(panel) +
                                             index * strip_stride);
   }
-  // The same place in what is to be fetched, or here again if nothing is.
+  // With nothing upcoming, a tile keeps fetching what it already has.
   const char* FetchStart(size_t strip) const {
     return static_cast<const char*>(upcoming != nullptr ? upcoming : panel) + strip * strip_stride;
   }
@@ -166,7 +166,7 @@ HWY_INLINE void MultiplyColumns(const Tile& tile, const TileInput* const* rows, 
 }
 
 // Some kinds of weights need their inputs scaled.
-HWY_INLINE Vector AsInputs(Vector values, const void* /*kind*/) { return values; }
+HWY_INLINE Vector AsInputs(Vector values, const Tile& /*tile*/) { return values; }
 
 template <int kRows, typename Weights>
 HWY_NOINLINE void MultiplyRows(const TileOf<Bf16, Weights>& tile) {
@@ -178,7 +178,7 @@ HWY_NOINLINE void MultiplyRows(const TileOf<Bf16, Weights>& tile) {
   HWY_ALIGN float widened[kRows][kSlabInputs + kLanes];
   for (int r = 0; r < kRows; ++r) {
     ForEachVector(tile.inputs, [&](int i, int lanes) HWY_ATTR {
-      Write(AsInputs(Read(tile.rows[r] + i, lanes), tile.panel), widened[r] + i);
+      Write(AsInputs(Read(tile.rows[r] + i, lanes), tile), widened[r] + i);
     });
     rows[r] = widened[r];
   }

@@ -118,7 +118,14 @@ TEST_P(ProductTest, EveryCodeComesBackAtAnyScale) {
   }
 }
 
-// The twin takes its values from the same function as the kernels.
+TEST_P(ProductTest, CodesStayPacked) {
+  for (const WeightFormat format : kCodedFormats) {
+    const MatrixShape shape{2880, 2880, /*gated=*/true, format};
+    EXPECT_LT(backend->PackedBytes(shape), 1.05 * shape.rows() * SourceRowBytes(shape));
+  }
+}
+
+// The twin takes its values from ValueOfCode(), and so may a kernel.
 TEST(WeightFormatTest, CodesHaveTheirPublishedValues) {
   Floats e2m1;
   for (int code = 0; code < 16; ++code) e2m1.push_back(ValueOfCode(WeightFormat::kMxfp4, code));
