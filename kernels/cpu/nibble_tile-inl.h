@@ -16,17 +16,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
 
-// A code is multiplied as a byte, its level: value = kLevelStep * (level - kZeroLevel).
-template <WeightFormat kFormat>
-inline constexpr float kLevelStep = kFormat == WeightFormat::kMxfp4 ? 0.5F : 1;
-template <WeightFormat kFormat>
-inline constexpr uint8_t kZeroLevel = kFormat == WeightFormat::kMxfp4 ? 12 : 8;
+// A code is multiplied as a byte, its level: value = LevelStep() * (level - ZeroLevel()).
+constexpr float LevelStep(WeightFormat format) { return format == WeightFormat::kMxfp4 ? 0.5F : 1; }
+constexpr uint8_t ZeroLevel(WeightFormat format) { return format == WeightFormat::kMxfp4 ? 12 : 8; }
 
 alignas(16) inline constexpr std::array<uint8_t, 16> kMxfp4Levels = [] {
   constexpr WeightFormat kFormat = WeightFormat::kMxfp4;
   std::array<uint8_t, 16> levels{};
   for (int code = 0; code < 16; ++code) {
-    levels[code] = ValueOfCode(kFormat, code) / kLevelStep<kFormat> + kZeroLevel<kFormat>;
+    levels[code] = ValueOfCode(kFormat, code) / LevelStep(kFormat) + ZeroLevel(kFormat);
   }
   return levels;
 }();
@@ -35,10 +33,10 @@ template <WeightFormat kFormat>
 struct InputsOf<NibbleGroup<kFormat>> {
   using Group = NibbleGroup<kFormat>;
 
-  // input = unit * (256 * high plane + low plane) / kLevelStep
+  // input = unit * (256 * high plane + low plane) / LevelStep()
   struct Part {
     int8_t values[2][2][Group::kPartInputs / 2];  // By plane, low first, and then even or odd.
-    uint32_t zero_sums[2];                        // By plane. They cancel kZeroLevel.
+    uint32_t zero_sums[2];                        // By plane. They cancel ZeroLevel().
     float unit;
   };
   Part parts[Group::kParts];
@@ -50,7 +48,7 @@ HWY_INLINE uint32_t ZeroSums(const int8_t (&plane)[2][16]) {
   const hn::Full128<int16_t> shorts;
   const hn::Full128<int8_t> bytes;
   const hn::Full128<uint32_t> words;
-  const auto zero = hn::Set(hn::Full128<uint8_t>(), kZeroLevel<kFormat>);
+  const auto zero = hn::Set(hn::Full128<uint8_t>(), ZeroLevel(kFormat));
   auto sums =
       hn::Neg(hn::Add(hn::SatWidenMulPairwiseAdd(shorts, zero, hn::LoadU(bytes, plane[0])),
                       hn::SatWidenMulPairwiseAdd(shorts, zero, hn::LoadU(bytes, plane[1]))));
@@ -72,7 +70,7 @@ HWY_INLINE void QuantizeInputs(const Bf16* values, int size, InputsOf<NibbleGrou
       largest = hn::Max(largest, hn::Abs(Read(values + first + i)));
     }
     largest = hn::MaxOfLanes(kFloats, largest);
-    part.unit = hn::GetLane(largest) * (kLevelStep<kFormat> / kMost);
+    part.unit = hn::GetLane(largest) * (LevelStep(kFormat) / kMost);
     const Vector scale = hn::Div(Splat(kMost), hn::Max(largest, Splat(kLeastUnit)));
     for (int i = 0; i < kPartInputs / 2; i += kLanes) {
       const Words pairs = hn::LoadU(kWords, reinterpret_cast<const uint32_t*>(values + first) + i);

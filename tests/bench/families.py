@@ -141,7 +141,7 @@ def main() -> None:
     flags = parser.parse_args()
     print("| Layer | Experts | Step, MB | Step, ms | Ceiling, GB/s | Of roofline |")
     print("|---|---:|---:|---:|---:|---:|")
-    # Bandwidth drifts, so each layer is held to the better of the ceilings just before and after it.
+    # Bandwidth drifts, so each layer is held to the better of the ceilings before and after it.
     before = measure_ceilings()
     for family in flags.families:
         result = decode(family, flags)
