@@ -1,10 +1,12 @@
 #include "engine/blocks/head.h"
 
+#include <algorithm>
+
 namespace shoal {
 namespace {
 
-// Enough rows that the product is bound by arithmetic, not by reading the weights again.
-constexpr int kSliceRows = 64;
+// Each slice reads the weights again, and each of its rows takes a row of logits.
+int SliceRows(const StepLimits& limits) { return std::clamp(limits.max_sequences / 4, 64, 256); }
 
 }  // namespace
 
@@ -12,25 +14,26 @@ Head::Head(const Matrix& embeddings, ModelBuilder& model)
     : norm_(model.AddNorm("model.norm.weight")) {
   const ModelSpec& spec = model.spec;
   Arena& workspace = model.workspace;
+  const int slice_rows = SliceRows(model.limits);
   norm_.count = workspace.Take<int32_t>(1);
-  norm_.select = workspace.Take<int32_t>(kSliceRows);
+  norm_.select = workspace.Take<int32_t>(slice_rows);
   project_ = {
       .count = norm_.count,
       .in = norm_.out,
       .weights = spec.tied_embeddings ? embeddings : model.AddVocabularyMatrix("lm_head.weight"),
       .scale = spec.logit_scale,
-      .out = workspace.TakeRows<float>(kSliceRows, spec.vocab_size)};
+      .out = workspace.TakeRows<float>(slice_rows, spec.vocab_size)};
   sample_ = {.count = norm_.count,
              .logits = project_.out,
-             .specs = workspace.Take<SampleSpec>(kSliceRows),
+             .specs = workspace.Take<SampleSpec>(slice_rows),
              .edits = workspace.Take<LogitEdit>(2 * spec.vocab_size),
              .results = workspace.Take<SampleResult>(model.buffers.tokens.size()),
-             .masks = workspace.TakeRows<uint32_t>(kSliceRows, MaskWords(spec.vocab_size))};
+             .masks = workspace.TakeRows<uint32_t>(slice_rows, MaskWords(spec.vocab_size))};
 }
 
 void Head::Enqueue(Backend& backend, absl::Span<const SampleRow> samples, Work& work) const {
   for (const SampleRow& sample : samples) {
-    if (work.slices.empty() || work.slices.back().count == kSliceRows ||
+    if (work.slices.empty() || work.slices.back().count == static_cast<int>(sample_.specs.size()) ||
         work.slices.back().edits.size() + sample.edits.size() > sample_.edits.size()) {
       work.slices.emplace_back();
     }

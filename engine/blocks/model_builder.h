@@ -30,10 +30,10 @@ class ModelBuilder {
   ModelBuilder(const ModelSpec& spec, const StepLimits& limits, Backend& backend, Arena& weights,
                Arena& workspace, const ExpertStore& experts)
       : spec(spec),
+        limits(limits),
         experts(experts),
         buffers(spec, experts.grid(), limits, workspace),
         workspace(workspace),
-        rows_(limits.max_tokens),
         backend_(backend),
         weights_(weights) {}
 
@@ -82,7 +82,7 @@ class ModelBuilder {
   template <typename T>
   DeviceRows<T> Scratch(const std::string& name, int width) {
     DeviceBytes& memory = scratch_[{name, width}];
-    if (memory.empty()) memory = workspace.TakeRows<T>(rows_, width).values.bytes();
+    if (memory.empty()) memory = workspace.TakeRows<T>(limits.max_tokens, width).values.bytes();
     return {memory.As<T>(), width};
   }
 
@@ -95,6 +95,7 @@ class ModelBuilder {
   absl::StatusOr<WeightTable> TakeTable();
 
   const ModelSpec& spec;
+  const StepLimits limits;
   const ExpertStore& experts;
   const StepBuffers buffers;
   Arena& workspace;
@@ -106,7 +107,6 @@ class ModelBuilder {
     return spec.format == WeightFormat::kBf16 ? spec.format : WeightFormat::kInt8;
   }
 
-  const int rows_;
   Backend& backend_;
   Arena& weights_;
   std::vector<Weight> dense_;

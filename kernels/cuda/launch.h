@@ -44,8 +44,10 @@ struct TileShape {
   constexpr int threads() const {
     return kTeamThreads * teams + (shifts_registers() ? kTeamThreads : kTokenFetchers + 32);
   }
-  // Only whole teams can trade registers.
-  constexpr bool shifts_registers() const { return bands > teams * kTeamBands; }
+  // Decoding beside so many sums takes registers from the fetchers, who must be a whole team.
+  constexpr bool shifts_registers() const {
+    return codec != Codec::kPlain && bands > teams * kTeamBands;
+  }
   constexpr int weight_bytes() const {
     return RoundUp(runs * bands * TeamRunBytes(codec) / kTeamBands, 1024);
   }
@@ -103,7 +105,6 @@ struct Product {
   float scale = 1;
   bool accumulate = false;
   Activation activation;
-  int knobs = 0;
   int stages = 0;
   int prefetched_bytes = 0;  // Of weights, by each block.
 };

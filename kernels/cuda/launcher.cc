@@ -8,11 +8,7 @@ namespace shoal::cuda {
 namespace {
 
 // What fits in L2 beside the weights that are still being read.
-int Knob(const char* n, int d) {
-  auto* e = getenv(n);
-  return e ? atoi(e) : d;
-}
-const int kPrefetchedBytes = Knob("PF", 24) << 20;
+constexpr int kPrefetchedBytes = 24 << 20;
 constexpr size_t kTicketBytes = kMostSplitTasks * sizeof(int32_t);
 constexpr size_t kPanelsGap = kPanelsOffset - kCooperationBytes;
 
@@ -39,7 +35,7 @@ Tiling Tiling::For(int rows, int rows_per_expert) {
     return count <= few ? Crowd::kFew : count <= some ? Crowd::kSome : Crowd::kMany;
   };
   // The widest tiles are so few in a dense product that they need many rows to fill the GPU.
-  return {crowd(rows, 8, 512), crowd(rows_per_expert, Knob("FEW", 4), Knob("SOME", 24))};
+  return {crowd(rows, 8, 512), crowd(rows_per_expert, 4, 24)};
 }
 
 void Launcher::Enqueue(const Op& op) {
@@ -160,7 +156,6 @@ void Launcher::LaunchDense(Product product) {
   if (tiling.dense == Crowd::kFew) {
     const Tile tile = tiles(Tile::kNarrow) <= gpu_.processors ? Tile::kNarrow : Tile::kFewTokens;
     product.prefetched_bytes = kPrefetchedBytes / std::min(tiles(tile), gpu_.processors);
-    product.knobs = Knob("KD", 1);
     return LaunchProduct(product, tile);
   }
   const bool wide = tiles(Tile::kWide) > (tiling.dense == Crowd::kMany ? 1 : gpu_.processors);
@@ -202,12 +197,8 @@ void Launcher::LaunchExperts(const RunExperts& op, DeviceRows<std::byte> in,
                   .activation = op.slots.activation};
   if (op.slots.biased)
     product.bias = reinterpret_cast<const float*>(product.weights + op.slots.bias_offset);
-  const bool few = tiling.experts == Crowd::kFew;
-  if (few) product.knobs = Knob("KG", 3);
   LaunchProduct(product, ExpertTile());
 
-  if (few) product.knobs = Knob("KW", 1);
-  if (few) product.prefetched_bytes = (Knob("PW", 24) << 20) / gpu_.processors;
   if (op.slots.biased) product.bias += 2 * op.slots.intermediate_size;
   product.shape = op.slots.down();
   product.weights += op.slots.down_offset;
@@ -220,9 +211,8 @@ void Launcher::LaunchExperts(const RunExperts& op, DeviceRows<std::byte> in,
 
 void Launcher::LaunchProduct(Product product, Tile tile) {
   const TileShape shape = ShapeOf(tile, CodecOf(product.shape.format));
-  product.knobs |= Knob("KA", 0);
   product.stages =
-      std::min(tile <= Tile::kFewTokens ? Knob("ST", shape.most_stages) : shape.most_stages,
+      std::min(shape.most_stages,
                (gpu_.shared_bytes - kPanelsOffset) / shape.stage_bytes());
   WithConstant(tile, [&](auto of_tile) {
     WithConstant(shape.codec, [&](auto codec) {

@@ -47,7 +47,7 @@ SHOAL_PORTABLE float InverseRmsOf(const Crew& crew, int count, float epsilon, Re
 // For arguments up to zero.
 constexpr float ExpOfNonPositive(float value) {
   constexpr float kNoFraction = 0x1.8p23F;
-  constexpr float kLeast = -87;
+  constexpr float kLeast = -88;  // Which gives zero.
   const float bounded = value < kLeast ? kLeast : value;
   const float shifted = bounded * 1.44269504F + kNoFraction;
   const float power = shifted - kNoFraction;

@@ -311,7 +311,7 @@ void TakeRegisters() {}
 void AllowNextKernel() {}
 void AwaitEarlierKernels() { current->awaited_earlier = true; }
 void Prefetch(const void* /*line*/) {}
-void PrefetchRange(const void* /*start*/, int /*bytes*/, Reuse /*reuse*/) {}
+void PrefetchRange(const void* /*start*/, int /*bytes*/) {}
 
 void InitBarrier(Barrier* barrier, int arrivals) {
   current->barriers[barrier] = {arrivals, arrivals};
@@ -344,8 +344,7 @@ void ArriveAfterCopies(Barrier* barrier) {
   Arrive(barrier);
 }
 
-void CopyRangeAsync(std::byte* to, const std::byte* from, int bytes, Barrier* barrier,
-                    Reuse /*reuse*/) {
+void CopyRangeAsync(std::byte* to, const std::byte* from, int bytes, Barrier* barrier) {
   if (Lane() != 0) return;
   StartCopy(to, from, bytes);
   current->barriers.at(barrier).coming.push_back(current->fiber().copies.back());

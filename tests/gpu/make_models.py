@@ -59,29 +59,12 @@ DEEPSEEK_V2_LITE = {
     "max_position_embeddings": 163840,
     "rope_scaling": DEEPSEEK_YARN | {"factor": 40, "original_max_position_embeddings": 4096},
 }
-QWEN35_35B_A3B = {
-    "vocab_size": 248320,
-    "hidden_size": 2048,
-    "num_hidden_layers": 40,
-    "full_attention_interval": 4,
-    "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 10,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 2,
-    "linear_num_key_heads": 16,
-    "linear_num_value_heads": 32,
-    "num_experts": 256,
-    "num_experts_per_tok": 8,
-    "moe_intermediate_size": 512,
-    "shared_expert_intermediate_size": 512,
-    "max_position_embeddings": 262144,
-}
 # These have no weights, and are for `--load-format dummy`.
 FULL_SIZE = {
     "qwen3-30b-a3b": Case("qwen3_moe", QWEN3_30B_A3B),
     "qwen3-30b-a3b-fp8": Case("qwen3_moe", QWEN3_30B_A3B, Fp8Blocks()),
     "gpt-oss-20b": Case("gpt_oss", GPT_OSS_20B, Mxfp4()),
     "deepseek-v2-lite": Case("deepseek_v2", DEEPSEEK_V2_LITE),
-    "qwen3.5-35b-a3b": CASES["qwen3_5_moe"].with_settings(**QWEN35_35B_A3B),
 }
 # The fewest layers that have each kind, for the families in which two do not.
 FEWEST_LAYERS = {"deepseek_v4": {"num_hidden_layers": 3, "compress_ratios": [0, 4, 128, 0]}}

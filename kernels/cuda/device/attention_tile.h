@@ -62,8 +62,7 @@ class AttentionTile {
     // L2 is coherent, so this is safe even for a page that is still being written.
     if (const int strand = first_strand_ + ThreadIndex();
         !kListed && strand < end_strand_ && ThreadIndex() < kernel_.stages) {
-      PrefetchRange(KeysOf(FirstPageOf(strand)), CachedHeadSize(op_.shape) * int{sizeof(Bf16)},
-                    Reuse::kOften);
+      PrefetchRange(KeysOf(FirstPageOf(strand)), CachedHeadSize(op_.shape) * int{sizeof(Bf16)});
     }
     AwaitEarlierKernels();
     FetchQueries();
@@ -162,13 +161,10 @@ class AttentionTile {
           op_.shape.latent_size > 0
               ? 0
               : PageRunsBytes(std::min(size_ - task_.column, int{kAttentionColumns}));
-      const Reuse reuse = task_.chunk.rows * group_ <= kTeamRows && size_ <= kAttentionColumns
-                              ? Reuse::kOnce
-                              : Reuse::kOften;
-      CopyRangeAsync(Stage(stage), keys, key_bytes, Filled(stage), reuse);
+      CopyRangeAsync(Stage(stage), keys, key_bytes, Filled(stage));
       if (value_bytes > 0) {
         CopyRangeAsync(Stage(stage) + key_bytes, keys + key_bytes + PageRunsBytes(task_.column),
-                       value_bytes, Filled(stage), reuse);
+                       value_bytes, Filled(stage));
       }
       ArriveAfterRanges(Filled(stage), key_bytes + value_bytes);
     }

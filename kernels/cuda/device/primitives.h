@@ -144,26 +144,12 @@ SHOAL_PRIMITIVE(void StoreRelease(uint64_t* to, uint64_t value), {
   asm volatile("st.release.sys.u64 [%0], %1;" :: "l"(to), "l"(value) : "memory");
 })
 
-// What is read only once leaves L2 first, so that code and activations stay.
-enum class Reuse { kOnce, kOften };
-#ifdef __CUDACC__
-SHOAL_DEVICE uint64_t PolicyFor(Reuse reuse) {
-  uint64_t once;
-  uint64_t often;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(once));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(often));
-  return reuse == Reuse::kOnce ? once : often;
-}
-#endif
-
 // Hints to bring a line, or a range aligned to 16 bytes, into L2.
 SHOAL_PRIMITIVE(void Prefetch(const void* line), {
   asm volatile("prefetch.global.L2 [%0];" :: "l"(line));
 })
-SHOAL_PRIMITIVE(void PrefetchRange([[maybe_unused]] const void* start, [[maybe_unused]] int bytes,
-                                   [[maybe_unused]] Reuse reuse), {
-  SHOAL_ON_SM90(asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
-                             :: "l"(start), "r"(bytes), "l"(PolicyFor(reuse)));)
+SHOAL_PRIMITIVE(void PrefetchRange([[maybe_unused]] const void* start, [[maybe_unused]] int bytes), {
+  SHOAL_ON_SM90(asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(start), "r"(bytes));)
 })
 
 // Shared memory.
@@ -226,12 +212,10 @@ SHOAL_DEVICE bool IsElected() {
 }
 #endif
 SHOAL_PRIMITIVE(void CopyRangeAsync(std::byte* to, const std::byte* from, int bytes,
-                                    [[maybe_unused]] Barrier* barrier, [[maybe_unused]] Reuse reuse), {
+                                    [[maybe_unused]] Barrier* barrier), {
   SHOAL_ON_SM90(if (IsElected()) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-                 "[%0], [%1], %2, [%3], %4;"
-                 :: "r"(InShared(to)), "l"(from), "r"(bytes), "r"(InShared(barrier)), "l"(PolicyFor(reuse))
-                 : "memory");
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 :: "r"(InShared(to)), "l"(from), "r"(bytes), "r"(InShared(barrier)) : "memory");
   })
   SHOAL_ELSEWHERE(SHOAL_ROLLED for (int at = (ThreadIndex() & 31) * 16; at < bytes; at += kWarpSize * 16) {
     CopyAsync(to + at, from + at);

@@ -26,7 +26,7 @@ class ProductBlock {
     // The second product of experts starts only after this, so it too may read their list.
     const bool lists = product_.work != nullptr && product_.shape.gated;
     if (lists) AwaitEarlierKernels();
-    if (!(product_.knobs & 2)) AllowNextKernel();
+    AllowNextKernel();
 
     // Taking it from one lane tells the compiler that a warp does not diverge here.
     const int first_thread = FromLane(ThreadIndex(), 0);
@@ -46,7 +46,6 @@ class ProductBlock {
       }
     } else if (first_thread == kMultipliers + kTokenFetchers) {
       FetchWeights();
-      AllowNextKernel();
     }
   }
 
@@ -119,7 +118,6 @@ class ProductBlock {
   }
 
   SHOAL_DEVICE void FetchWeights() const {
-    const Reuse reuse = product_.knobs & 1 ? Reuse::kOnce : Reuse::kOften;
     const int strip_bytes = runs_ * kStripRunBytes;
     const auto weights_of = [&](const WorkList::Item& item, int first_band) {
       return product_.weights + item.expert * product_.blob_bytes +
@@ -135,18 +133,12 @@ class ProductBlock {
       int left = product_.prefetched_bytes;
       ForEachTile([&](const WorkList::Item& item, int first_band) {
         const int bytes = strips_from(first_band) * strip_bytes;
-        if (product_.knobs & 4) {
-          for (int at = Lane() * 128; at < std::min(bytes, left); at += kWarpSize * 128)
-            Prefetch(weights_of(item, first_band) + at);
-        } else
-          for (int at = Lane() * kStripRunBytes; at < std::min(bytes, left);
+        for (int at = Lane() * kStripRunBytes; at < std::min(bytes, left);
                at += kWarpSize * kStripRunBytes) {
-            PrefetchRange(weights_of(item, first_band) + at, kStripRunBytes,
-                          product_.knobs & 8 ? Reuse::kOften : reuse);
+            PrefetchRange(weights_of(item, first_band) + at, kStripRunBytes);
           }
         return (left -= bytes) > 0;
       });
-      if (left >= 0) AllowNextKernel();
     };
 
     RingPlace place;
@@ -166,7 +158,7 @@ class ProductBlock {
           for (int strip = 0; strip < strips; ++strip) {
             CopyRangeAsync(Stage(place.stage) + WeightsAt(strip, part),
                            from + strip * strip_bytes + part * kStripRunBytes,
-                           (kRunByRun ? 1 : runs) * kStripRunBytes, Filled(place.stage), reuse);
+                           (kRunByRun ? 1 : runs) * kStripRunBytes, Filled(place.stage));
           }
         }
         ArriveAfterRanges(Filled(place.stage), strips * runs * kStripRunBytes);
@@ -276,7 +268,7 @@ class ProductBlock {
     for (int first_run = 0; first_run < runs_; first_run += kRuns, place.Advance(product_.stages)) {
       const std::byte* const stage = Stage(place.stage);
       AwaitPhase(Filled(place.stage), place.parity);
-      if (!(product_.knobs & 16)) FenceCopies();
+      FenceCopies();
       SHOAL_UNROLL
       for (int run = 0; run < kRuns; ++run) {
         if (run > 0 && first_run + run >= runs_) break;
