@@ -62,7 +62,7 @@ struct GatedMatMul {
 };
 
 // Splits the rows of `in` and `out` among the heads, and puts each head's matrix times its part of
-// `in` at the start of its part of `out`. The matrices are in BF16, and lie end to end.
+// `in` at the start of its part of `out`. The matrices lie end to end.
 struct HeadMatMul {
   DeviceCount count;
   int heads = 0;

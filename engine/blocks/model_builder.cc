@@ -44,8 +44,9 @@ Matrix ModelBuilder::AddVocabularyMatrix(const std::string& name) {
                         {{{name, {spec.vocab_size, spec.hidden_size}}}});
 }
 
-Matrix ModelBuilder::AddHeadMatrices(const MatrixShape& shape,
-                                     const std::vector<TensorPart>& parts) {
+Matrix ModelBuilder::AddHeadMatrices(MatrixShape shape, const std::vector<TensorPart>& parts) {
+  // Scales are for runs along a row, so codes cannot be turned into columns.
+  if (!parts[0].columns) shape.format = spec.published_format(parts[0].name);
   const size_t bytes = backend_.PackedBytes(shape);
   const DeviceBytes all = weights_.Take<std::byte>(bytes * parts.size());
   for (size_t head = 0; head < parts.size(); ++head)

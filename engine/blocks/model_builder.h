@@ -44,7 +44,7 @@ class ModelBuilder {
   // One that keeps the shape's format.
   Matrix AddExactMatrix(const MatrixShape& shape, std::vector<Spelling> spellings);
   // For HeadMatMul, with a part for each head.
-  Matrix AddHeadMatrices(const MatrixShape& shape, const std::vector<TensorPart>& parts);
+  Matrix AddHeadMatrices(MatrixShape shape, const std::vector<TensorPart>& parts);
   // A product into the scratch called `name`, of `in` or else of the normalised stream.
   MatMul AddProduct(DeviceRows<Bf16> in, const std::string& name, Spelling spelling);
   MatMul AddInput(const std::string& name, Spelling spelling) {

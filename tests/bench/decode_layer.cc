@@ -40,9 +40,9 @@ Cost CostOfWeights(const Model& model, int first, int count) {
   Cost cost;
   for (const Weight& weight : absl::MakeSpan(model.weights().weights).subspan(first, count)) {
     const std::string& name = weight.spellings.front().front().name;
-    if (!weight.is_matrix() || name.find(".layers.") == std::string::npos) continue;
+    if (!weight.is_matrix() || name.find("layers.") == std::string::npos) continue;
     const MatrixShape& shape = std::get<Matrix>(weight.place).shape;
-    // Those of latent attention's heads are published in a code, but kept in BF16.
+    // Half of this one is published in a code, but kept in BF16.
     const WeightFormat format =
         name.ends_with(".kv_b_proj.weight") ? model.spec().published_format(name) : shape.format;
     const double size = 1.0 * shape.rows() * shape.inputs;
@@ -51,20 +51,37 @@ Cost CostOfWeights(const Model& model, int first, int count) {
   return cost;
 }
 
-Cost CostOfAttention(const BlockSpec& block, int context) {
-  const auto* plain = std::get_if<AttentionSpec>(&block);
-  const AttentionShape shape =
-      plain != nullptr ? plain->shape : std::get<LatentAttentionSpec>(block).shape();
-  const double keys =
-      plain != nullptr && plain->window > 0 ? std::min(context, plain->window) : context;
-  return {keys * shape.kv_heads * shape.head_size * (plain != nullptr ? 2 : 1) * sizeof(Bf16),
+Cost CostOfKeys(const AttentionShape& shape, double keys) {
+  return {keys * shape.kv_heads * shape.head_size * (shape.latent_size > 0 ? 1 : 2) * sizeof(Bf16),
           keys * shape.query_heads * (shape.head_size + shape.value_size())};
 }
+
+// Of what a block keeps, for one token.
+Cost CostOfMemory(const AttentionSpec& block, int context) {
+  return CostOfKeys(block.shape, block.window > 0 ? std::min(context, block.window) : context);
+}
+Cost CostOfMemory(const LatentAttentionSpec& block, int context) {
+  return CostOfKeys(block.shape(), context);
+}
+Cost CostOfMemory(const SparseAttentionSpec& block, int context) {
+  const int summaries = block.ratio > 0 ? context / block.ratio : 0;
+  const int seen = block.indexed() ? std::min(summaries, block.most_chosen) : summaries;
+  return CostOfKeys({block.heads, 1, block.head_size, block.head_size},
+                    std::min(context, block.window) + seen);
+}
+Cost CostOfMemory(const DeltaNetSpec& block, int /*context*/) {
+  const double size = 1.0 * block.shape.key_size * block.shape.values();
+  return {size * sizeof(float), 3 * size};
+}
+Cost CostOfMemory(const auto& /*block*/, int /*context*/) { return {}; }
 
 std::unique_ptr<Model> WithExpertsThatFit(Backend& backend, ModelSpec spec,
                                           const StepLimits& limits, size_t bytes) {
   const Footprint needed = Model::Create(backend, spec, limits).value()->footprint();
-  const RouteRule& rule = std::get<MoeSpec>(spec.blocks.back()).rule;
+  RouteRule rule;
+  for (const BlockSpec& block : spec.blocks) {
+    if (const auto* moe = std::get_if<MoeSpec>(&block)) rule = moe->rule;
+  }
   const auto fitting = static_cast<int>((bytes - std::min(bytes, needed.fixed)) / needed.expert);
   spec.experts = std::min(spec.experts, fitting - fitting % rule.groups);
   QCHECK_GE(spec.experts / rule.groups * rule.best_groups, spec.top_k) << "too little memory";
@@ -82,7 +99,7 @@ nlohmann::json Decode(const nlohmann::json& request) {
       WithExpertsThatFit(*backend, DescribeModel(request.at("config").dump()).value(),
                          {.max_tokens = streams, .max_sequences = streams, .max_members = 1},
                          request.at("memory")),
-      kSequenceSets * streams * PagesFor(context));
+      kSequenceSets * streams, context);
   const DeviceSpan<Bf16> cache = worker.cache().As<Bf16>();
   for (size_t i = 0; i < cache.size(); ++i) {
     cache.address()[i] = ToBf16(1e-4F * static_cast<int16_t>(RandomBits(0, i)));
@@ -96,7 +113,7 @@ nlohmann::json Decode(const nlohmann::json& request) {
   for (int step = 0; step < request.at("steps"); ++step) {
     Batch batch;
     for (int stream = 0; stream < streams; ++stream) {
-      AddSequence((step % kSequenceSets * streams + stream) * PagesFor(context), context, 1, batch);
+      AddSequence(model, step % kSequenceSets * streams + stream, context, 1, batch);
       batch.tokens.back() = (step * streams + stream) % model.spec().vocab_size;
     }
     const auto start = std::chrono::steady_clock::now();
@@ -105,7 +122,10 @@ nlohmann::json Decode(const nlohmann::json& request) {
 
     Cost cost;
     cost.Add(dense, 1, streams);
-    cost.Add(CostOfAttention(model.spec().blocks.front(), context), streams, streams);
+    for (const BlockSpec& block : model.spec().blocks) {
+      cost.Add(std::visit([&](const auto& kind) { return CostOfMemory(kind, context); }, block),
+               streams, streams);
+    }
     for (const int rows : tally) cost.Add(expert, rows > 0 ? 1 : 0, rows);
     steps.push_back(
         {{"seconds", time.count()}, {"bytes", cost.bytes}, {"multiply_adds", cost.multiply_adds}});

@@ -10,12 +10,15 @@
 
 namespace shoal {
 
-// Adds the last `rows` tokens of a sequence of `context`, whose pages are in order.
-inline void AddSequence(int first_page, int context, int rows, Batch& batch) {
-  batch.chunks.push_back({static_cast<int>(batch.tokens.size()), rows, context - rows,
-                          static_cast<int>(batch.page_table.size())});
-  for (int page = 0; page < PagesFor(context); ++page)
-    batch.page_table.push_back(first_page + page);
+// Adds the last `rows` tokens of the `index`th sequence of `context`, whose pages are in order.
+inline void AddSequence(const Model& model, int index, int context, int rows, Batch& batch) {
+  const int pages = model.footprint().PagesOf(context);
+  const int first_page = index * pages;
+  const auto listed = static_cast<int>(batch.page_table.size());
+  const int state = listed + PagesFor(context);
+  batch.chunks.push_back({static_cast<int>(batch.tokens.size()), rows, context - rows, listed, state,
+                          state + model.limits().state_pages});
+  for (int page = 0; page < pages; ++page) batch.page_table.push_back(first_page + page);
   for (int position = context - rows; position < context; ++position) {
     batch.tokens.push_back(static_cast<Token>(batch.tokens.size()));
     batch.positions.push_back(position);
@@ -26,10 +29,10 @@ inline void AddSequence(int first_page, int context, int rows, Batch& batch) {
 // A worker that is alone, and holds a whole model with random weights.
 class DummyWorker {
  public:
-  DummyWorker(std::unique_ptr<Model> model, int pages)
+  DummyWorker(std::unique_ptr<Model> model, int sequences, int context)
       : model_(std::move(model)),
         transport_(CreateTransport(model_->backend(), model_->max_message_bytes())),
-        cache_(model_->backend().Reserve(pages * model_->footprint().page).value()) {
+        cache_(model_->backend().Reserve(sequences * model_->footprint().PagesOf(context) * model_->footprint().page).value()) {
     const std::unique_ptr<WeightSource> weights = CreateDummyWeights(model_->weights());
     const ExpertGrid& grid = model_->experts().grid();
     Holdings all;

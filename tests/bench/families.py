@@ -101,6 +101,33 @@ FAMILIES: dict[str, Config] = {
         "num_experts_per_tok": 8,
         "moe_intermediate_size": 1536,
     },
+    "qwen3-next-bf16": {"model_type": "qwen3_next", "hidden_size": 2048, "num_attention_heads": 16},
+    "qwen3.5-397b-fp8": FP8_BLOCKS
+    | {
+        "model_type": "qwen3_5_moe_text",
+        "hidden_size": 4096,
+        "num_attention_heads": 32,
+        "linear_num_value_heads": 64,
+        "num_experts": 512,
+        "num_experts_per_tok": 10,
+        "moe_intermediate_size": 1024,
+        "shared_expert_intermediate_size": 1024,
+    },
+    "deepseek-v4-pro-fp4": FP8_BLOCKS
+    | {
+        "model_type": "deepseek_v4",
+        "expert_dtype": "fp4",
+        "hidden_size": 7168,
+        "num_attention_heads": 128,
+        "q_lora_rank": 1536,
+        "o_groups": 16,
+        "o_lora_rank": 1024,
+        "index_topk": 1024,
+        "compress_ratios": [4],
+        "num_hash_layers": 0,
+        "n_routed_experts": 384,
+        "moe_intermediate_size": 3072,
+    },
 }
 
 

@@ -9,13 +9,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "benchmark/benchmark.h"
-#include "comm/device_transport.h"
 #include "engine/model.h"
 #include "engine/models/architectures.h"
 #include "engine/page_pool.h"
 #include "engine/weights/sources.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/devices.h"
+#include "tests/bench/dummy_worker.h"
 
 namespace shoal {
 namespace {
@@ -302,6 +302,14 @@ constexpr std::string_view kDeepseekV3 = R"(
   "model_type": "deepseek_v3", "vocab_size": 2048, "hidden_size": 7168, "num_hidden_layers": 2,
   "num_attention_heads": 128, "q_lora_rank": 1536, "n_routed_experts": 32,
   "moe_intermediate_size": 2048, "first_k_dense_replace": 0, "max_position_embeddings": 163840)";
+constexpr std::string_view kQwen35 = R"(
+  "model_type": "qwen3_5_moe_text", "vocab_size": 2048, "hidden_size": 2048,
+  "num_hidden_layers": 4, "num_attention_heads": 16, "num_experts": 128)";
+constexpr std::string_view kDeepseekV4 = R"(
+  "model_type": "deepseek_v4", "vocab_size": 2048, "hidden_size": 4096, "num_hidden_layers": 2,
+  "num_attention_heads": 64, "q_lora_rank": 1024, "o_groups": 8, "o_lora_rank": 1024,
+  "index_topk": 512, "compress_ratios": [4, 128], "num_hash_layers": 0, "n_routed_experts": 64,
+  "moe_intermediate_size": 2048, "expert_dtype": "fp4")";
 constexpr std::string_view kFp8 = R"(, "quantization_config": {"quant_method": "fp8"})";
 
 ModelSpec Describe(std::string_view settings, std::string_view more = "") {
@@ -309,27 +317,14 @@ ModelSpec Describe(std::string_view settings, std::string_view more = "") {
 }
 
 struct FewLayers {
-  static constexpr int kPages = 8192;
   static constexpr StepLimits kLimits{.max_tokens = 2048, .max_sequences = 512, .max_members = 1};
 
-  explicit FewLayers(const ModelSpec* spec) : spec(spec) {
-    const std::unique_ptr<WeightSource> weights = CreateDummyWeights(model->weights());
-    const ExpertGrid& grid = model->experts().grid();
-    Holdings all;
-    for (int expert = 0; expert < grid.size(); ++expert) all.push_back(ExpertId{expert});
-    CHECK_OK(model->Allocate());
-    CHECK_OK(model->LoadDense(*weights));
-    CHECK_OK(model->experts().Open(all));
-    for (const ExpertId expert : all) CHECK_OK(model->LoadExpert(expert, *weights));
-    CHECK_OK(model->SetRouting(Routing::For(grid, {{WorkerId{0}, all}}, {}, WorkerId{0})));
-    CHECK_OK(backend->Back(cache));
-  }
+  explicit FewLayers(const ModelSpec* spec) : spec(spec) {}
 
   const ModelSpec* spec;
   std::unique_ptr<Backend> backend = FastestBackend();
-  std::unique_ptr<Model> model = Model::Create(*backend, *spec, kLimits).value();
-  std::unique_ptr<LinkTransport> transport = CreateTransport(*backend, model->max_message_bytes());
-  DeviceBytes cache = backend->Reserve(kPages * model->footprint().page).value();
+  DummyWorker worker{Model::Create(*backend, *spec, kLimits).value(), kLimits.max_sequences,
+                     /*context=*/1024};
 };
 
 // An iteration is one layer of a whole step.
@@ -340,27 +335,10 @@ void StepLayer(benchmark::State& state, const ModelSpec* spec) {
   const auto rows = static_cast<int>(state.range(1));
   const auto context = static_cast<int>(state.range(2));
   Batch batch;
-  for (int sequence = 0; sequence < sequences; ++sequence) {
-    const int first_page = sequence * PagesFor(context);
-    batch.chunks.push_back({sequence * rows, rows, context - rows, first_page});
-    for (int page = 0; page < PagesFor(context); ++page)
-      batch.page_table.push_back(first_page + page);
-    for (int position = context - rows; position < context; ++position) {
-      batch.tokens.push_back(static_cast<Token>(batch.tokens.size()));
-      batch.positions.push_back(position);
-      batch.cache_slots.push_back(first_page * kPageTokens + position);
-    }
-  }
-  const Pass pass{
-      *layers.backend, *layers.transport, 0, 1, layers.cache, layers.model->footprint().page,
-      Company::kAlone};
-  const auto run = [&] {
-    Model::Work work;
-    layers.model->Enqueue(batch, {{0, sequences * rows}}, pass, work);
-    CHECK_OK(layers.backend->Finish());
-  };
-  run();
-  while (state.KeepRunningBatch(layers.model->experts().grid().layers)) run();
+  const Model& model = layers.worker.model();
+  for (int index = 0; index < sequences; ++index) AddSequence(model, index, context, rows, batch);
+  layers.worker.Step(batch);
+  while (state.KeepRunningBatch(model.experts().grid().layers)) layers.worker.Step(batch);
 }
 
 void RegisterByFormat() {
@@ -384,7 +362,9 @@ void RegisterByFormat() {
 void RegisterSteps() {
   static const std::map<std::string, ModelSpec> models = {
       {"deepseek_v3_fp8", Describe(kDeepseekV3, kFp8)},
+      {"deepseek_v4_fp4", Describe(kDeepseekV4, kFp8)},
       {"gpt_oss_mxfp4", Describe(kGptOss)},
+      {"qwen3_5_bf16", Describe(kQwen35)},
       {"qwen3_bf16", Describe(kQwen3)},
       {"qwen3_fp8", Describe(kQwen3, kFp8)}};
   for (const auto& [name, spec] : models) {

@@ -176,7 +176,8 @@ def test_deepseek_v4_pro(gpus, experts, tmp_path):
     assert (figures["expert_layers"], figures["experts_per_layer"]) == (61, 384)
     assert figures["expert_bytes"] == 3 * 7168 * 3072 // 32 * 17  # 32 weights and their scale.
     # The sum of the published tensors, without routed experts and the prediction head.
-    assert figures["dense_bytes"] == pytest.approx(28.7e9, rel=0.02)
+    # GPUs add a scale of two bytes to each 64 weights in FP8.
+    assert 28.7e9 <= figures["dense_bytes"] <= 28.7e9 * (1 + 2 / 64)
     compressed = (30 * (512 + 128) / 4 + 31 * 512 / 128) * BF16_BYTES
     assert figures["kv_bytes_per_token"] == pytest.approx(compressed, rel=0.05)
 

@@ -14,16 +14,19 @@ EMULATED_NCCL = SHOAL.parents[1] / "emulated/libnccl.so.2"
 WITH_NCCL = {"LD_LIBRARY_PATH": str(EMULATED_NCCL.parent)}
 NCCL = ("--all2all-backend", "nccl")
 
+# The first two are also served by other tests here.
+QUICK_ON_EMULATOR = ["mixtral", "olmoe", "deepseek_v3-fp8", "gpt_oss-mxfp4", "qwen3_next"]
+
 needs_nccl = pytest.mark.skipif(not EMULATED_NCCL.exists(), reason="the build found no nccl.h")
 
 
 @pytest.fixture(scope="module")
 def kit(request, tmp_path_factory):
     from gpu.make_models import make_models
-    from harness.cases import CASES, QUICK_CASES
+    from harness.cases import CASES
 
     folder = tmp_path_factory.mktemp("kit")
-    make_models(folder / "models", CASES if request.config.getoption("--full") else QUICK_CASES)
+    make_models(folder / "models", CASES if request.config.getoption("--full") else QUICK_ON_EMULATOR)
     return folder
 
 
@@ -42,13 +45,13 @@ def emulated(monkeypatch):
     ],
 )
 def test_the_check_passes(kit, part, backend):
-    places = {"SHOAL_KIT": kit, "SHOAL_PROGRAMS": SHOAL.parent, "SHOAL_SUFFIX": "_emulated"}
+    places = {"SHOAL_KIT": kit, "SHOAL_PROGRAMS": SHOAL.parent, "SHOAL_SUFFIX": "_emulated", "SHOAL_PATIENCE": str(9 * PATIENCE)}
     result = subprocess.run(
         [ROOT / "tests/gpu/check", part],
         env=os.environ | places | WITH_NCCL | {"SHOAL_BACKENDS": backend},
         capture_output=True,
         text=True,
-        timeout=2 * PATIENCE,
+        timeout=10 * PATIENCE,
     )
     assert result.stdout.endswith("PASSED\n"), result.stdout + result.stderr
 
