@@ -2,8 +2,13 @@
 
 #include "comm/mailbox_transport.h"
 #include "comm/nccl_transport.h"
+#include "kernels/cuda/communicator.h"
 
 namespace shoal {
+
+absl::Status CheckAvailable(All2All all2all) {
+  return all2all == All2All::kNccl ? cuda::FindNccl() : absl::OkStatus();
+}
 
 std::unique_ptr<LinkTransport> CreateTransport(Backend& backend, size_t max_message_bytes,
                                                All2All all2all) {

@@ -10,6 +10,9 @@ namespace shoal {
 // How GPUs send tokens: through each other's memory where they can, only over links, or by NCCL.
 enum class All2All { kAuto, kUcx, kNccl };
 
+// Fails if it needs a library that is not on this host.
+absl::Status CheckAvailable(All2All all2all);
+
 // For All2All::kNccl, StartNccl() must have succeeded.
 std::unique_ptr<LinkTransport> CreateTransport(Backend& backend, size_t max_message_bytes,
                                                All2All all2all = All2All::kAuto);

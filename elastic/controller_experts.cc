@@ -58,8 +58,7 @@ absl::StatusOr<Goal> Controller::PlanStart(Candidates candidates) const {
     saved.placement.emplace(id, by_seat[saved.placement.size()]);
   }
   Placement repeats = TakeRepeats(saved.placement);
-  if (balancer_.config().policy == EplbConfig::Policy::kDeepSeek)
-    saved.split.repeats = std::move(repeats);
+  if (balancer_.config().repeats_experts()) saved.split.repeats = std::move(repeats);
   bool fits = by_seat.size() == candidates.size();
   for (const auto& [id, holdings] : saved.placement) {
     candidates[id].held = holdings;

@@ -77,7 +77,7 @@ absl::Status Model::Build() {
 
 Footprint Model::footprint() const {
   return {dense_.taken().size() + workspace_.taken().size(), experts_->blob_bytes(), page_bytes_,
-          2 * limits_.state_pages};
+          limits_.running_state_pages()};
 }
 
 size_t Model::max_message_bytes() const {

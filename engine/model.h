@@ -21,9 +21,9 @@ struct Footprint {
   size_t fixed = 0;  // Dense weights and workspace.
   size_t expert = 0;
   size_t page = 0;
-  int state_pages = 0;  // That a running sequence has besides those of its tokens.
+  int running_state_pages = 0;
 
-  int PagesOf(int tokens) const { return PagesFor(tokens) + state_pages; }
+  int PagesOf(int tokens) const { return PagesFor(tokens) + running_state_pages; }
 };
 
 // How one worker's tokens reach their experts during one epoch. Vectors are by expert.

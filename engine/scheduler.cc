@@ -235,7 +235,7 @@ bool Scheduler::Stops(const Batch& batch, absl::Span<const SampleResult> results
 PageNeed Scheduler::need() const {
   if (!has_work()) return {};
   const Sequence& first = (running_.empty() ? waiting_ : running_).begin()->second;
-  return {first.request.id, PagesFor(first.size()) + 2 * limits_.state_pages};
+  return {first.request.id, PagesFor(first.size()) + limits_.running_state_pages()};
 }
 
 Scheduler::Sequence* Scheduler::Find(SequenceId id) {
@@ -290,7 +290,7 @@ int Scheduler::Due(const Sequence& sequence) const {
 // How many more pages it needs to run.
 int Scheduler::Lacking(const Sequence& sequence) const {
   return std::max(PagesFor(sequence.size()) - static_cast<int>(sequence.cached.pages.size()), 0) +
-         2 * limits_.state_pages - static_cast<int>(sequence.state.size());
+         limits_.running_state_pages() - static_cast<int>(sequence.state.size());
 }
 
 bool Scheduler::Grow(Sequence& sequence) {
@@ -316,9 +316,9 @@ void Scheduler::GiveUpPages(Sequence& sequence) {
 void Scheduler::MakeRoomForRunning() {
   // Even the first gives way if the limit is below its own pages: another worker has been lent
   // them.
-  const bool first_stays =
-      !running_.empty() &&
-      std::ssize(running_.begin()->second.cached.pages) + 2 * limits_.state_pages <= pool_.limit();
+  const bool first_stays = !running_.empty() && std::ssize(running_.begin()->second.cached.pages) +
+                                                        limits_.running_state_pages() <=
+                                                    pool_.limit();
   const Rank kept =
       first_stays ? running_.begin()->first : Rank(std::numeric_limits<int>::min(), {});
   while (cache_.available() < 0 && PreemptAfter(kept)) {

@@ -22,6 +22,8 @@ struct StepLimits {
   // Of one copy of a sequence's state, which is whatever it keeps besides its tokens' pages.
   int state_pages = 0;
 
+  // A step reads one copy and writes another.
+  int running_state_pages() const { return 2 * state_pages; }
   // The group's tokens in one round of dispatch and combine.
   int round_tokens() const { return std::max(max_tokens, max_members); }
 };

@@ -81,7 +81,7 @@ std::optional<Goal> Balancer::Trigger(const Candidates& workers, const SplitRule
   for (const auto& [id, worker] : workers) replicas += std::ssize(placement[id] = worker.held);
   Goal goal{placement, split};
   if (evidence.load.all_routed > 0) {
-    const bool repeats = config_.policy == Policy::kDeepSeek;
+    const bool repeats = config_.repeats_experts();
     goal = ApplyPolicy(workers, repeats ? WithRepeats(placement, split) : placement, evidence);
   }
   // Without replicas, the rule decides nothing.

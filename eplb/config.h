@@ -24,6 +24,8 @@ struct EplbConfig {
   bool has_own_timing() const {
     return policy != Policy::kDeepSeek && !window_size && !step_interval;
   }
+  // Whether it may give one worker an expert several times.
+  bool repeats_experts() const { return policy == Policy::kDeepSeek; }
   int window() const { return window_size.value_or(kUsualWindow); }
   int interval() const { return step_interval.value_or(kUsualInterval); }
 };

@@ -12,6 +12,8 @@ struct Bf16 {
   bool operator==(const Bf16&) const = default;
 };
 
+inline constexpr float kLargest = 1e38F;  // Finite even when rounded to BF16.
+
 constexpr float ToFloat(Bf16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
 
 // Rounds to nearest, ties to even.

@@ -27,6 +27,19 @@ void WarnIfPassedOver(const absl::Status& why);
 
 inline bool NeedsAccelerator(std::string_view target) { return target.starts_with("CUDA_"); }
 
+struct DeviceDefaults {
+  int max_num_batched_tokens;
+  float touch;  // From the ratio of arithmetic to bandwidth, in BF16.
+};
+
+inline DeviceDefaults DefaultsFor(std::string_view target) {
+  return NeedsAccelerator(target) ? DeviceDefaults{2048, 128} : DeviceDefaults{512, 8};
+}
+
+// For planning without one. Every GPU target lays a model out alike.
+inline constexpr char kAssumedGpuTarget[] = "CUDA_SM90";
+inline constexpr size_t kAssumedGpuMemory = 80'000'000'000;
+
 // `ordinal` counts only for a target that needs an accelerator.
 absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(std::string_view target, int ordinal = 0);
 

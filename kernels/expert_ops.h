@@ -91,6 +91,9 @@ struct RouteRule {
   // is ranked by that plus a bias.
   enum class Scoring { kSoftmax, kSigmoid, kRootOfSoftplus };
 
+  // Keeps renormalised weights finite when all that are chosen are zero.
+  static constexpr float kLeastTotal = 1e-20F;
+
   constexpr bool softmax() const { return scoring == Scoring::kSoftmax; }
 
   Scoring scoring = Scoring::kSoftmax;

@@ -22,7 +22,7 @@ enum class WeightFormat : uint8_t {
 
 struct MatrixShape {
   int outputs = 0;
-  int inputs = 0;  // Even.
+  int inputs = 0;  // A multiple of InputGrain().
   // A gate and an up projection of `outputs` rows each, stored so that one pass computes both.
   bool gated = false;
   WeightFormat format = WeightFormat::kBf16;
@@ -31,6 +31,10 @@ struct MatrixShape {
 };
 
 constexpr bool IsCoded(WeightFormat format) { return format >= WeightFormat::kFp8; }
+
+constexpr int InputGrain(WeightFormat format) {
+  return format == WeightFormat::kMxfp4 || format == WeightFormat::kScaledInt4 ? 32 : 2;
+}
 
 // A coded row is its scales as floats, and then its codes. Of two in a byte, the low one is first.
 struct CodedRowLayout {

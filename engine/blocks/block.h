@@ -32,8 +32,8 @@ struct Pass {
   }
 };
 
-// Reads the normalised residual stream, and adds to the stream. A block only enqueues, and what it
-// enqueues depends on neither the batch nor the step, and on the layout only through `company`.
+// Most read the normalised residual stream, and add to the stream. A block only enqueues, and what
+// it enqueues depends on neither the batch nor the step, and on the layout only through `company`.
 class Block {
  public:
   virtual ~Block() = default;

@@ -88,12 +88,6 @@ DeviceSpan<float> ModelBuilder::AddVector(Spelling spelling, Adjustment adjust) 
   return vector;
 }
 
-DeviceRows<float> ModelBuilder::AddTable(const TensorPart& part, int limit) {
-  const DeviceSpan<float> indices = AddVector({part});
-  dense_.back().index_limit = limit;
-  return {indices, part.stored_columns()};
-}
-
 DeviceSpan<float> ModelBuilder::AddNormWeight(const std::string& name, int size) {
   const Adjustment add_one = [](float value) { return value + 1; };
   return AddVector({{name, {size}}}, spec.norms_centred_on_zero ? add_one : nullptr);
@@ -141,8 +135,7 @@ absl::StatusOr<WeightTable> ModelBuilder::TakeTable() {
     }
     const auto* matrix = std::get_if<Matrix>(&weight.place);
     if (matrix == nullptr) continue;
-    const WeightFormat format = matrix->shape.format;
-    const int grain = IsCoded(format) && format != WeightFormat::kFp8 ? 32 : 2;
+    const int grain = InputGrain(matrix->shape.format);
     if (matrix->shape.inputs % grain == 0) continue;
     return absl::UnimplementedError(absl::StrCat("tensor ", weight.spellings[0][0].name,
                                                  " needs a multiple of ", grain, " inputs"));

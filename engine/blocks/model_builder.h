@@ -53,8 +53,6 @@ class ModelBuilder {
   // The product at the end of a block.
   MatMul AddOutput(const std::string& name, DeviceRows<Bf16> in);
   DeviceSpan<float> AddVector(Spelling spelling, Adjustment adjust = nullptr);
-  // Of indices below `limit`.
-  DeviceRows<float> AddTable(const TensorPart& part, int limit);
   DeviceSpan<float> AddNormWeight(const std::string& name, int size);
   // The norm at the start of a block.
   RmsNorm AddNorm(const std::string& name);

@@ -30,8 +30,10 @@ class MoeBlock final : public Block {
     if (!spec.router_bias.empty()) score_.bias = model.AddVector({{spec.router_bias, {experts}}});
     if (!spec.ranking_bias.empty()) route_.bias = model.AddVector({{spec.ranking_bias, {experts}}});
     if (!spec.table.empty()) {
-      route_.table =
-          model.AddTable({spec.table, {model.spec.vocab_size, model.spec.top_k}}, experts);
+      const int top_k = model.spec.top_k;
+      const TensorPart table{
+          .name = spec.table, .shape = {model.spec.vocab_size, top_k}, .index_limit = experts};
+      route_.table = {model.AddVector({table}), top_k};
       route_.tokens = buffers_.tokens;
     }
     if (spec.shared) shared_.emplace(*spec.shared, model);

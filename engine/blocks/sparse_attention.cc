@@ -49,10 +49,10 @@ class SparseAttentionBlock final : public Block {
       attend.keys.summaries =
           AddSummaries(Name(".compressor"), spec.head_size, attend.keys.cell, model);
     }
-    if (spec.indexed()) attend.keys.chosen = AddIndexer(norm.out, attend.keys.cell, model);
+    if (spec.indexed) attend.keys.chosen = AddIndexer(norm.out, attend.keys.cell, model);
     model.WidenCells(cell_bytes_);
     if (spec.ratio > 0) {
-      model.AddAttentionCost((spec.indexed() ? spec.index_heads * spec.index_size : 2 * queries) /
+      model.AddAttentionCost((spec.indexed ? spec.index_heads * spec.index_size : 2 * queries) /
                              spec.ratio);
     }
     ops_.insert(ops_.end(), {attend, SlideWindow{buffers.chunk_count, attend.keys},
@@ -77,7 +77,7 @@ class SparseAttentionBlock final : public Block {
 
   Summaries AddSummaries(const std::string& prefix, int size, int cell, ModelBuilder& model) {
     const int hidden = model.spec.hidden_size;
-    const int width = (spec_.indexed() ? 2 : 1) * size;
+    const int width = (spec_.indexed ? 2 : 1) * size;
     const MatMul project = model.AddInput(
         "summarized",
         {{prefix + ".wkv.weight", {width, hidden}}, {prefix + ".wgate.weight", {width, hidden}}});
@@ -85,7 +85,7 @@ class SparseAttentionBlock final : public Block {
                         .cell = cell,
                         .cell_offset = cell_bytes_,
                         .summaries = {.size = size, .ratio = spec_.ratio},
-                        .overlaps = spec_.indexed(),
+                        .overlaps = spec_.indexed,
                         .in = project.out,
                         .gate_biases = model.AddVector({{prefix + ".ape", {spec_.ratio, width}}}),
                         .weight = model.AddVector({{prefix + ".norm.weight", {size}}}),

@@ -30,6 +30,12 @@ ExchangeBuffers TakeExchangeBuffers(const ModelSpec& spec, const StepLimits& lim
           .scratch = arena.Take<int32_t>(ScratchSize(spec.experts, assignments))};
 }
 
+// Sequences may share their tokens' pages, and each lists them. None share those of a state.
+size_t PageTableSize(const ModelSpec& spec, const StepLimits& limits) {
+  return static_cast<size_t>(limits.max_sequences) * PagesFor(spec.max_positions) +
+         (spec.has_state() ? kMaxPages : 0);
+}
+
 RotaryBuffers TakeRotaryBuffers(const RotarySpec& spec, const StepLimits& limits, Arena& arena) {
   const auto pairs = static_cast<int>(spec.frequencies.size());
   return {arena.Take<float>(pairs), arena.TakeRows<float>(limits.max_tokens, 2 * pairs)};
@@ -45,10 +51,7 @@ StepBuffers::StepBuffers(const ModelSpec& spec, const ExpertGrid& grid, const St
       cache_slots(arena.Take<int32_t>(limits.max_tokens)),
       chunk_count(arena.Take<int32_t>(1)),
       chunks(arena.Take<Chunk>(limits.max_tokens)),
-      page_table(
-          arena.Take<int32_t>(std::min<int64_t>(kMaxPages, int64_t{limits.max_sequences} *
-                                                               PagesFor(spec.max_positions)) +
-                              kMaxPages * int64_t{spec.has_state()})),
+      page_table(arena.Take<int32_t>(PageTableSize(spec, limits))),
       homes(arena.Take<int32_t>(grid.size())),
       held(arena.Take<int32_t>(grid.size())),
       tally(arena.Take<int32_t>(grid.size())),

@@ -48,7 +48,7 @@ absl::StatusOr<ModelSpec> DescribeModel(std::string_view config_json) {
   }
   ModelSpec spec = architecture->describe(config);
   ModelConfig owner = config.Has("quantization_config") ? config : config.Object("text_config");
-  spec.published_format = [coding = Coding(owner),
+  spec.published_format = [coding = Coding(owner, spec.never_coded),
                            renames = spec.renames](const std::string& tensor) {
     return coding.FormatOf(absl::StrReplaceAll(tensor, renames));
   };

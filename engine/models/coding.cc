@@ -29,7 +29,8 @@ void Require(ModelConfig& config, std::string_view key,
 
 }  // namespace
 
-Coding::Coding(ModelConfig& config) {
+Coding::Coding(ModelConfig& config, const std::vector<std::string>& never_coded) {
+  exceptions_.Add(config, never_coded);
   if (!config.Has("quantization_config")) return;
   ModelConfig settings = config.Object("quantization_config");
   const std::string method = settings.Text("quant_method");
@@ -39,8 +40,6 @@ Coding::Coding(ModelConfig& config) {
     Require(settings, "weight_block_size", {"[128,128]"});
     exceptions_.Add(settings, settings.Texts("modules_to_not_convert"));
     exceptions_.Add(settings, settings.Texts("ignored_layers"));
-    // DeepSeek V4 leaves these two out without saying so.
-    exceptions_.Add(settings, {"compressor", "weights_proj"});
     Require(config, "expert_dtype", {R"("fp4")", R"("fp8")"});
     experts_in_fp4_ = config.Text("expert_dtype") == "fp4";
   } else if (method == "mxfp4") {
@@ -100,7 +99,9 @@ void Coding::Modules::Add(ModelConfig& config, const std::vector<std::string>& e
       continue;
     }
     try {
-      patterns.emplace_back(entry.substr(3));
+      // Backtracking could take exponential time.
+      patterns.emplace_back(entry.substr(3),
+                            std::regex::ECMAScript | std::regex_constants::__polynomial);
     } catch (const std::regex_error&) {
       config.Refuse(absl::StrCat("the quantization_config's pattern '", entry, "' is not valid"));
     }

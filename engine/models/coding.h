@@ -12,9 +12,8 @@ namespace shoal {
 // Which of a checkpoint's matrices are published as codes, by its quantization_config.
 class Coding {
  public:
-  Coding() = default;
   // Refuses every other format by name.
-  explicit Coding(ModelConfig& config);
+  Coding(ModelConfig& config, const std::vector<std::string>& never_coded);
 
   // For the matrix of a linear layer.
   WeightFormat FormatOf(const std::string& tensor) const;

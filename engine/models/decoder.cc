@@ -107,8 +107,7 @@ MoeSpec Decoder::Moe(int layer, bool renormalize) {
       .stacked = {{Name(layer, "mlp.experts.gate_up_proj"), Name(layer, "mlp.experts.down_proj")}}};
 }
 
-BlockSpec Decoder::DenseOrShared(ModelConfig& config, int layer,
-                                 const SharedRouting& defaults) const {
+BlockSpec Decoder::FeedForward(ModelConfig& config, int layer, const MoeDefaults& defaults) const {
   if (config.Size("moe_layer_freq", kMaxLayers, 1) != 1) config.Refuse("moe_layer_freq must be 1");
   if (layer < config.Count("first_k_dense_replace", kMaxLayers, defaults.dense_layers))
     return Mlp(layer, config.Size("intermediate_size", kMaxWidth));

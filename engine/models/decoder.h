@@ -28,7 +28,7 @@ struct FamilyDefaults {
 };
 
 // The same, for families that route as DeepSeek does.
-struct SharedRouting {
+struct MoeDefaults {
   RouteRule rule;
   double scale = 1;
   int dense_layers = 0;
@@ -45,7 +45,7 @@ class Decoder {
   static MlpSpec Mlp(int layer, int intermediate_size);
   static MoeSpec Moe(int layer, bool renormalize);
   // Dense in the first layers, and then experts beside a shared one.
-  BlockSpec DenseOrShared(ModelConfig& config, int layer, const SharedRouting& defaults) const;
+  BlockSpec FeedForward(ModelConfig& config, int layer, const MoeDefaults& defaults) const;
 
   static std::string Name(int layer, std::string_view part);
 

@@ -23,7 +23,7 @@ LatentAttentionSpec ReadLatentAttention(ModelConfig& config, const Decoder& deco
   return attention;
 }
 
-ModelSpec DescribeDeepseek(ModelConfig& config, const SharedRouting& defaults, int experts) {
+ModelSpec DescribeDeepseek(ModelConfig& config, const MoeDefaults& defaults, int experts) {
   Decoder decoder(config, {.max_positions = 4096,
                            .epsilon = 1e-6,
                            .rope_theta = 1e4,
@@ -37,7 +37,7 @@ ModelSpec DescribeDeepseek(ModelConfig& config, const SharedRouting& defaults, i
     attention.norm = decoder.Attention(layer).norm;
     attention.prefix = decoder.Attention(layer).prefix;
     decoder.spec.blocks.insert(decoder.spec.blocks.end(),
-                               {attention, decoder.DenseOrShared(config, layer, defaults)});
+                               {attention, decoder.FeedForward(config, layer, defaults)});
   }
   return decoder.spec;
 }

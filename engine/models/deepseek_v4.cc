@@ -56,19 +56,21 @@ ModelSpec DescribeDeepseekV4(ModelConfig& config) {
                   {"down_proj", "w2"},
                   {"up_proj", "w3"},
                   {"e_score_correction_bias", "bias"}};
+  spec.never_coded = {"compressor", "weights_proj"};
   spec.skipped.push_back({"mtp.", std::string(kPredictionLayers)});
 
   SparseAttentionSpec attention = ReadSparseAttention(config, decoder);
   const std::vector<int> ratios = config.Integers("compress_ratios");
-  const SharedRouting routing{
+  const MoeDefaults routing{
       .rule = {.scoring = RouteRule::Scoring::kRootOfSoftplus, .renormalize = true}, .scale = 1.5};
   for (int layer = 0; layer < decoder.layers; ++layer) {
     attention.norm = Decoder::Name(layer, "attn_norm.weight");
     attention.prefix = Decoder::Name(layer, "attn");
     attention.ratio = layer < std::ssize(ratios) ? ratios[layer] : -1;
-    if (attention.ratio != 0 && attention.ratio != 4 && attention.ratio != 128)
+    attention.indexed = attention.ratio == 4;
+    if (attention.ratio != 0 && !attention.indexed && attention.ratio != 128)
       config.Refuse("compress_ratios must give each layer 0, 4 or 128");
-    BlockSpec experts = decoder.DenseOrShared(config, layer, routing);
+    BlockSpec experts = decoder.FeedForward(config, layer, routing);
     auto* const moe = std::get_if<MoeSpec>(&experts);
     if (moe != nullptr && layer < config.Count("num_hash_layers", kMaxWidth, 3)) {
       moe->ranking_bias.clear();

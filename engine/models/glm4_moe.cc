@@ -17,11 +17,11 @@ ModelSpec DescribeGlm4Moe(ModelConfig& config) {
   if (config.Flag("use_qk_norm"))
     decoder.attention.query_key_norm = AttentionSpec::QueryKeyNorm::kEachHead;
 
-  const SharedRouting defaults{
-      .rule = {.scoring = RouteRule::Scoring::kSigmoid, .renormalize = true}, .dense_layers = 1};
+  const MoeDefaults defaults{.rule = {.scoring = RouteRule::Scoring::kSigmoid, .renormalize = true},
+                             .dense_layers = 1};
   for (int layer = 0; layer < decoder.layers; ++layer) {
     spec.blocks.insert(spec.blocks.end(),
-                       {decoder.Attention(layer), decoder.DenseOrShared(config, layer, defaults)});
+                       {decoder.Attention(layer), decoder.FeedForward(config, layer, defaults)});
   }
   return spec;
 }

@@ -11,51 +11,56 @@ namespace {
 constexpr int kTinyWidth = 64;
 constexpr int kTinyWindow = 40;
 
-// Each shrinks a block, and returns what tells it from others of its type.
-
-int Shrink(AttentionSpec& block) {
+void Shrink(AttentionSpec& block) {
   block.shape = {2, 1, block.shape.head_size};
-  return block.window = std::min(block.window, kTinyWindow);
+  block.window = std::min(block.window, kTinyWindow);
 }
 
-int Shrink(LatentAttentionSpec& block) {
+void Shrink(LatentAttentionSpec& block) {
   block.heads = 2;
-  return block.query_rank = block.query_rank > 0 ? kTinyWidth : 0;
+  if (block.query_rank > 0) block.query_rank = kTinyWidth;
 }
 
-int Shrink(SparseAttentionSpec& block) {
+void Shrink(SparseAttentionSpec& block) {
   block.heads = block.output_groups = block.index_heads = 2;
   block.query_rank = block.output_rank = kTinyWidth;
   block.window = block.most_chosen = kTinyWindow;
-  return block.ratio;
 }
 
-int Shrink(DeltaNetSpec& block) {
+void Shrink(DeltaNetSpec& block) {
   block.shape.key_heads = 1;
-  return block.shape.value_heads = 2;
+  block.shape.value_heads = 2;
 }
 
-int Shrink(StreamsSpec& block) { return block.last ? 1 : 0; }
+void Shrink(StreamsSpec& /*block*/) {}
 
-int Shrink(MlpSpec& block) { return block.intermediate_size = kTinyWidth; }
+void Shrink(MlpSpec& block) { block.intermediate_size = kTinyWidth; }
 
-int Shrink(MoeSpec& block) {
+void Shrink(MoeSpec& block) {
   block.scale = 1;
   block.rule.groups = std::min(block.rule.groups, 2);
   block.rule.best_groups = 1;
   if (block.shared) Shrink(*block.shared);
-  return block.table.empty() ? 0 : 1;
+}
+
+// The block's type, and what tells it from others of that type in one model.
+std::pair<size_t, int> KindOf(const BlockSpec& block) {
+  int variety = 0;
+  if (const auto* attention = std::get_if<AttentionSpec>(&block)) variety = attention->window;
+  if (const auto* sparse = std::get_if<SparseAttentionSpec>(&block)) variety = sparse->ratio;
+  if (const auto* moe = std::get_if<MoeSpec>(&block)) variety = moe->table.empty() ? 0 : 1;
+  return {block.index(), variety};
 }
 
 std::vector<BlockSpec> OneOfEachKind(std::vector<BlockSpec> blocks) {
   std::vector<BlockSpec> kept;
   std::set<std::pair<size_t, int>> kinds;
   for (BlockSpec& block : blocks) {
-    const int kind = std::visit([](auto& spec) { return Shrink(spec); }, block);
+    std::visit([](auto& spec) { Shrink(spec); }, block);
     const bool streams = std::holds_alternative<StreamsSpec>(block);
     if (streams && !kept.empty() && std::holds_alternative<StreamsSpec>(kept.back()))
-      kept.pop_back();
-    if (streams || kinds.emplace(block.index(), kind).second) kept.push_back(std::move(block));
+      kept.pop_back();  // Its block was dropped.
+    if (streams || kinds.insert(KindOf(block)).second) kept.push_back(std::move(block));
   }
   return kept;
 }

@@ -34,13 +34,13 @@ DeltaShape ReadDeltaShape(ModelConfig& config) {
   return shape;
 }
 
-// Mostly linear attention. The first such family groups those projections by head.
-ModelSpec DescribeQwenHybrid(ModelConfig& config, bool first_family) {
+// Mostly linear attention.
+ModelSpec DescribeQwenHybrid(ModelConfig& config, bool qwen3_next) {
   Decoder decoder(config, {.max_positions = 32768,
                            .epsilon = 1e-6,
                            .rope_theta = 1e4,
-                           .experts = first_family ? 512 : 256,
-                           .top_k = first_family ? 10 : 8,
+                           .experts = qwen3_next ? 512 : 256,
+                           .top_k = qwen3_next ? 10 : 8,
                            .kv_heads = 2,
                            .head_size = 256,
                            .rotated_share = 0.25});
@@ -54,7 +54,7 @@ ModelSpec DescribeQwenHybrid(ModelConfig& config, bool first_family) {
 
   DeltaNetSpec linear{.shape = ReadDeltaShape(config),
                       .taps = config.Size("linear_conv_kernel_dim", 16, 4),
-                      .grouped = first_family};
+                      .grouped = qwen3_next};
   if (linear.taps < 2) config.Refuse("linear_conv_kernel_dim must be at least 2");
   const int interval = config.Size("full_attention_interval", kMaxWidth, 4);
   for (int layer = 0; layer < decoder.layers; ++layer) {
@@ -66,16 +66,20 @@ ModelSpec DescribeQwenHybrid(ModelConfig& config, bool first_family) {
       spec.blocks.emplace_back(decoder.Attention(layer));
     }
     const MoeSpec moe =
-        QwenSharedMoe(config, layer, !first_family || config.Flag("norm_topk_prob", true), 512);
-    spec.blocks.push_back(first_family ? QwenFeedForward(config, layer, 5632, moe) : moe);
+        QwenSharedMoe(config, layer, !qwen3_next || config.Flag("norm_topk_prob", true), 512);
+    spec.blocks.push_back(qwen3_next ? QwenFeedForward(config, layer, 5632, moe) : moe);
   }
   return spec;
 }
 
 }  // namespace
 
-ModelSpec DescribeQwen3Next(ModelConfig& config) { return DescribeQwenHybrid(config, true); }
-ModelSpec DescribeQwen35MoeText(ModelConfig& config) { return DescribeQwenHybrid(config, false); }
+ModelSpec DescribeQwen3Next(ModelConfig& config) {
+  return DescribeQwenHybrid(config, /*qwen3_next=*/true);
+}
+ModelSpec DescribeQwen35MoeText(ModelConfig& config) {
+  return DescribeQwenHybrid(config, /*qwen3_next=*/false);
+}
 
 ModelSpec DescribeQwen35Moe(ModelConfig& config) {
   ModelConfig text = config.Object("text_config");

@@ -14,7 +14,7 @@
 
 namespace shoal {
 
-// Each block adds to the residual stream a function of the stream after the RMS norm `norm`.
+// A block with a `norm` adds to the residual stream a function of the stream after that RMS norm.
 
 struct AttentionSpec {
   enum class QueryKeyNorm { kNone, kEachHead, kAllHeads };
@@ -61,9 +61,7 @@ struct SparseAttentionSpec {
   int index_heads = 0;
   int index_size = 0;
   int most_chosen = 0;
-
-  // Summaries of few tokens overlap, and are too many to attend to all.
-  bool indexed() const { return ratio == 4; }
+  bool indexed = false;  // If so, summaries overlap, and an indexer chooses among them.
 };
 
 struct DeltaNetSpec {
@@ -146,6 +144,7 @@ struct ModelSpec {
   // Parts of the names in the blocks, and what the checkpoint has in their place.
   std::vector<std::pair<std::string, std::string>> renames;
   std::vector<SkippedPart> skipped;
+  std::vector<std::string> never_coded;  // Modules that a quantization_config need not name.
 
   // How the checkpoint has the matrix of a linear layer.
   std::function<WeightFormat(const std::string& tensor)> published_format =

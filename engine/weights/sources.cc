@@ -170,9 +170,9 @@ class DummyWeights final : public WeightSource {
       const bool norm = weight.spellings[0][0].name.ends_with(".weight");
       std::ranges::fill(ElementsOf<float>(out), norm ? 1.0F : 0.0F);
       // A table's indices are spread evenly.
-      for (size_t at = 0; weight.index_limit > 0 && at < out.size() / sizeof(float); ++at) {
+      for (size_t at = 0; weight.index_limit() > 0 && at < out.size() / sizeof(float); ++at) {
         ElementsOf<float>(out)[at] =
-            static_cast<float>((offset / sizeof(float) + at) % weight.index_limit);
+            static_cast<float>((offset / sizeof(float) + at) % weight.index_limit());
       }
       return absl::OkStatus();
     }

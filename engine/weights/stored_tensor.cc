@@ -55,7 +55,7 @@ absl::StatusOr<StoredTensor> StoredTensor::Find(const Safetensors& files, const 
     return absl::InvalidArgumentError(absl::StrCat("the checkpoint lacks the tensor ", part.name));
   }
   StoredTensor stored(files, part);
-  ABSL_RETURN_IF_ERROR(stored.FindValues(part.shape));
+  ABSL_RETURN_IF_ERROR(stored.FindValues(part));
   if (IsCoded(stored.format_)) {
     ABSL_RETURN_IF_ERROR(
         stored.FindScales(part.index < 0 ? TensorShape() : TensorShape{part.shape[0]}));
@@ -63,7 +63,8 @@ absl::StatusOr<StoredTensor> StoredTensor::Find(const Safetensors& files, const 
   return stored;
 }
 
-absl::Status StoredTensor::FindValues(TensorShape shape) {
+absl::Status StoredTensor::FindValues(const TensorPart& part) {
+  TensorShape shape = part.shape;
   values_ = TensorNamed(*files_, name_);
   bool typed = true;
   if (values_ == nullptr) {
@@ -82,7 +83,7 @@ absl::Status StoredTensor::FindValues(TensorShape shape) {
              files_->tensors().contains(SiblingOf(name_, ".scale"))) {
     format_ = WeightFormat::kMxfp4;
     shape.back() /= 2;
-  } else if (name_.ends_with(".tid2eid")) {
+  } else if (part.index_limit > 0) {
     typed = values_->type == TensorType::kI32 || values_->type == TensorType::kI64;
   } else {
     typed = Safetensors::IsWeightType(values_->type);
@@ -90,8 +91,8 @@ absl::Status StoredTensor::FindValues(TensorShape shape) {
   if (!typed) {
     return Unfit(name_, "has the type ", values_->type_name, ", which is not supported there");
   }
-  if (IsCoded(format_) && format_ != WeightFormat::kFp8 && columns_ % 32 != 0) {
-    return Unfit(name_, "is in 4 bits, so its width must be a multiple of 32");
+  if (IsCoded(format_) && columns_ % InputGrain(format_) != 0) {
+    return Unfit(name_, "needs a multiple of ", InputGrain(format_), " inputs");
   }
   if (values_->shape == shape) return absl::OkStatus();
   return Unfit(name_, "has the shape ", Shown(values_->shape), ", but config.json implies ",

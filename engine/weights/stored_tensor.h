@@ -30,7 +30,7 @@ class StoredTensor {
  private:
   StoredTensor(const Safetensors& files, const TensorPart& part);
 
-  absl::Status FindValues(TensorShape shape);
+  absl::Status FindValues(const TensorPart& part);
   absl::Status FindScales(const TensorShape& stack);
   absl::StatusOr<std::vector<float>> ReadScales(int first_row, int rows) const;
   template <typename T>

@@ -32,9 +32,9 @@ absl::Status LoadWeights(const WeightTable& table, int first, int count, const W
           index, 0, {reinterpret_cast<std::byte*>(values.data()), weight.source_bytes()}));
       if (weight.adjust != nullptr) std::ranges::transform(values, values.begin(), weight.adjust);
       const auto wild = [&](float value) {
-        return !(value >= 0 && value < static_cast<float>(weight.index_limit));
+        return !(value >= 0 && value < static_cast<float>(weight.index_limit()));
       };
-      if (weight.index_limit > 0 && std::ranges::any_of(values, wild)) {
+      if (weight.index_limit() > 0 && std::ranges::any_of(values, wild)) {
         return absl::InvalidArgumentError(
             absl::StrCat("tensor ", weight.spellings[0][0].name, " has an index out of range"));
       }

@@ -29,6 +29,7 @@ struct TensorPart {
   int index = -1;
   Selection rows;                    // With no count, all.
   std::optional<Selection> columns;  // If set, the part has these columns as its rows.
+  int index_limit = 0;               // If set, it holds whole numbers below this.
 
   // Of the tensor or its entry. A vector has one column.
   int stored_rows() const { return static_cast<int>(shape[index < 0 ? 0 : 1]); }
@@ -48,8 +49,8 @@ struct Weight {
   std::variant<Matrix, DeviceSpan<float>> place;
   std::vector<Spelling> spellings;
   Adjustment adjust = nullptr;  // If set, it changes a vector as that is loaded.
-  int index_limit = 0;          // If set, the vector holds indices below this.
 
+  int index_limit() const { return is_matrix() ? 0 : spellings[0][0].index_limit; }
   bool is_matrix() const { return std::holds_alternative<Matrix>(place); }
   WeightFormat format() const {
     return is_matrix() ? std::get<Matrix>(place).shape.format : WeightFormat::kBf16;

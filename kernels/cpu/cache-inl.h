@@ -35,7 +35,7 @@ HWY_INLINE void Rotate(const float* head, int size, const float* rotary, Bf16* o
   });
 }
 
-// Cached values must be finite: a page's next owner multiplies what is left in it by zero.
+// Cached values must be finite, since earlier tokens weigh them by zero.
 HWY_INLINE void MakeFinite(const float* in, int size, float bound, float* out) {
   ForEachVector(size, [&](int i, int lanes)
                           HWY_ATTR { Write(Bounded(Read(in + i, lanes), bound), out + i, lanes); });
@@ -45,6 +45,13 @@ HWY_INLINE void StoreColumn(const Bf16* values, size_t size, int column, Bf16* p
   for (size_t i = 0; i < size; i += 2) {
     std::memcpy(panel + PanelIndex(i, column, size), values + i, 2 * sizeof(Bf16));
   }
+}
+
+// Products take tokens in pairs, so a sequence that ends on half of one needs zeros for the other
+// half. What the page's last owner left there need not be finite.
+HWY_INLINE bool EndsOnHalfAPair(DeviceCount count, DeviceSpan<int32_t> cache_slots, int row) {
+  const int32_t* const slot = cache_slots.address() + row;
+  return slot[0] % 2 == 0 && (row + 1 == *count.address() || slot[1] != slot[0] + 1);
 }
 
 inline void Run(const RotateAndCache& op, ThreadPool& pool) {
@@ -70,15 +77,17 @@ inline void Run(const RotateAndCache& op, ThreadPool& pool) {
     const int token = op.cache_slots.address()[row] % kPageTokens;
     Bf16 key[kMaxHeadSize];
     Bf16 value[kMaxHeadSize];
+    const bool pads = EndsOnHalfAPair(op.count, op.cache_slots, row);
     for (int head = 0; head < shape.kv_heads; ++head) {
       rotate(keys + head * size, key);
       Round(values + head * size, size, value);
       const CachedHead cached(op.cache, shape, page, head);
       StoreColumn(key, size, token, cached.keys);
-      for (size_t i = 0; i < static_cast<size_t>(size); i += 2) {
-        Bf16* panel = cached.values + i / kPanelWidth * PanelSize(kPageTokens);
-        panel[PanelIndex(token, i % kPanelWidth, kPageTokens)] = value[i];
-        panel[PanelIndex(token, i % kPanelWidth + 1, kPageTokens)] = value[i + 1];
+      for (size_t i = 0; i < static_cast<size_t>(size); ++i) {
+        Bf16* const place = cached.values + i / kPanelWidth * PanelSize(kPageTokens) +
+                            PanelIndex(token, i % kPanelWidth, kPageTokens);
+        place[0] = value[i];
+        if (pads) place[1] = {};
       }
     }
   });
@@ -106,8 +115,11 @@ inline void Run(const RotateAndCacheLatents& op, ThreadPool& pool) {
     Normalize(latent, op.norm.address(), shape.latent_size, op.epsilon, key);
     rotate(latent + shape.latent_size, key + shape.latent_size);
     const int slot = op.cache_slots.address()[row];
-    StoreColumn(key, shape.head_size, slot % kPageTokens,
-                CachedHead(op.cache, shape, slot / kPageTokens, 0).keys);
+    Bf16* const keys = CachedHead(op.cache, shape, slot / kPageTokens, 0).keys;
+    StoreColumn(key, shape.head_size, slot % kPageTokens, keys);
+    if (!EndsOnHalfAPair(op.count, op.cache_slots, row)) return;
+    std::ranges::fill(key, Bf16{});
+    StoreColumn(key, shape.head_size, slot % kPageTokens + 1, keys);
   });
 }
 

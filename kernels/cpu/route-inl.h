@@ -12,7 +12,7 @@
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/cpu/vector-inl.h"
 #include "kernels/expert_ops.h"
-#include "kernels/programs/program.h"
+#include "kernels/programs/portable_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
@@ -41,8 +41,6 @@ inline void KeepBestGroups(const RouteRule& rule, int experts, float* ranks) {
 }
 
 inline void Run(const Route& op, ThreadPool& pool) {
-  // As in transformers, this keeps the weights finite when every chosen sigmoid is zero.
-  constexpr float kLeastTotal = 1e-20F;
   const RouteRule& rule = op.rule;
   const int size = op.logits.width;
   const int top_k = op.experts.width;
@@ -67,7 +65,7 @@ inline void Run(const Route& op, ThreadPool& pool) {
     float total = rule.softmax() ? Exponentiate(scores, size, scores[experts[0]], 1, scores) : 1;
     for (int k = 0; k < top_k && !op.table.values.empty(); ++k) experts[k] = op.Listed(row, k);
     if (rule.renormalize) {
-      total = kLeastTotal;
+      total = RouteRule::kLeastTotal;
       for (int k = 0; k < top_k; ++k) total += scores[experts[k]];
     }
     for (int k = 0; k < top_k; ++k) op.weights.row(row)[k] = scores[experts[k]] / total;

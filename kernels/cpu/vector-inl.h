@@ -30,7 +30,6 @@ inline constexpr hn::Repartition<uint8_t, Floats> kBytes;
 inline constexpr hn::Repartition<int16_t, Floats> kShorts;
 inline constexpr int kLanes = hn::MaxLanes(kFloats);
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
-inline constexpr float kLargest = 1e38F;  // Finite even when rounded to BF16.
 
 HWY_INLINE Vector Splat(float value) { return hn::Set(kFloats, value); }
 

@@ -36,6 +36,7 @@ constexpr float ScaleShift(WeightFormat format) {
                                           : 0x1p101F;
 }
 
+inline constexpr int kRun = 64;           // Values along a row.
 inline constexpr int kTeamThreads = 128;  // That multiply together.
 inline constexpr int kTeamRows = 64;
 // A thread has pairs of neighbours in two rows. Pair p is in its row p % 2.
@@ -63,7 +64,7 @@ struct CodedRun {
 };
 
 constexpr int TeamRunBytes(Codec codec) {
-  return codec == Codec::kPlain   ? kTeamRows * 64 * sizeof(Bf16)
+  return codec == Codec::kPlain   ? kTeamRows * kRun * sizeof(Bf16)
          : codec == Codec::kBytes ? sizeof(CodedRun<Codec::kBytes>)
          : codec == Codec::kMxfp4 ? sizeof(CodedRun<Codec::kMxfp4>)
                                   : sizeof(CodedRun<Codec::kNibbles>);

@@ -23,6 +23,7 @@ size_t RoutingBytes(const Route& op) {
 // Calls visit(std::integral_constant) for the value, which is one of the first four of its type.
 template <typename Enum, typename Visit>
 void WithConstant(Enum value, Visit visit) {
+  CHECK_LT(static_cast<int>(value), 4);
   [&]<int... kValues>(std::integer_sequence<int, kValues...> /*all*/) {
     ((value == Enum{kValues} ? visit(std::integral_constant<Enum, Enum{kValues}>()) : void()), ...);
   }(std::make_integer_sequence<int, 4>());
@@ -212,8 +213,7 @@ void Launcher::LaunchExperts(const RunExperts& op, DeviceRows<std::byte> in,
 void Launcher::LaunchProduct(Product product, Tile tile) {
   const TileShape shape = ShapeOf(tile, CodecOf(product.shape.format));
   product.stages =
-      std::min(shape.most_stages,
-               (gpu_.shared_bytes - kPanelsOffset) / shape.stage_bytes());
+      std::min(shape.most_stages, (gpu_.shared_bytes - kPanelsOffset) / shape.stage_bytes());
   WithConstant(tile, [&](auto of_tile) {
     WithConstant(shape.codec, [&](auto codec) {
       queue_.Enqueue(LaunchOf(TiledProduct<of_tile(), codec()>{product}, gpu_.processors,

@@ -10,7 +10,6 @@
 
 namespace shoal::cuda {
 
-inline constexpr int kRun = 64;  // Values along a row.
 inline constexpr int kRunBytes = kRun * sizeof(Bf16);
 inline constexpr int kBandRows = 16;
 inline constexpr int kTeamBands = kTeamRows / kBandRows;
@@ -23,8 +22,8 @@ constexpr int PanelIndex(int rows, int row, int column) {
   return (column / kRun * rows + row) * kRun + (column % kRun ^ row % 8 * 8);
 }
 
-// A matrix in BF16 is a panel for each band of 16 rows. A coded one is a row of CodedRuns for
-// every four bands.
+// A matrix in BF16 is a panel for each band of 16 rows. One of 8 or 4 bits is a row of CodedRuns
+// for every four bands.
 constexpr int OutputsPerBand(const MatrixShape& shape) {
   return shape.gated ? kBandRows / 2 : kBandRows;
 }

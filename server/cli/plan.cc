@@ -12,8 +12,8 @@
 #include "server/cli/commands.h"
 #include "server/cli/serve_flags.h"
 #include "server/cli/shared_flags.h"
-#include "server/coordinator/amount.h"
 #include "server/coordinator/device_choice.h"
+#include "server/coordinator/format_bytes.h"
 #include "server/coordinator/memory_plan.h"
 #include "server/hub/hub.h"
 
@@ -68,13 +68,13 @@ void PrintPlanAsJson(const MemoryPlan& plan, const CoordinatorOptions& options) 
 
 void PrintPlanAsText(const MemoryPlan& plan, const CoordinatorOptions& options) {
   const auto line = [](const char* name, size_t bytes, const std::string& note) {
-    absl::PrintF("%-14s %12s  %s\n", name, Amount(bytes), note);
+    absl::PrintF("%-14s %12s  %s\n", name, FormatBytes(bytes), note);
   };
   line("Dense weights", plan.dense_bytes, "on every worker");
   line("Workspace", plan.workspace_bytes, "on every worker");
   line("Experts", plan.grid.size() * plan.expert_bytes,
        absl::StrFormat("%d layers of %d, at %s each", plan.grid.layers, plan.grid.experts,
-                       Amount(plan.expert_bytes)));
+                       FormatBytes(plan.expert_bytes)));
   line("KV", plan.kv_bytes_per_token, "for each token");
   if (plan.state_bytes > 0)
     line("State", plan.state_bytes, "for each running request, from the KV");
@@ -85,9 +85,10 @@ void PrintPlanAsText(const MemoryPlan& plan, const CoordinatorOptions& options) 
   absl::PrintF("\n%7s %8s %12s %12s %10s %8s\n", "WORKERS", "EXPERTS", "WEIGHTS", "KV", "KV TOKENS",
                "CONTEXT");
   for (const GroupPlan& group : plan.groups) {
-    absl::PrintF("%7d %8d %12s ", group.workers, group.experts, Amount(group.weight_bytes));
+    absl::PrintF("%7d %8d %12s ", group.workers, group.experts, FormatBytes(group.weight_bytes));
     if (group.refusal.ok()) {
-      absl::PrintF("%12s %10d %8d\n", Amount(group.kv_bytes), group.kv_tokens, group.max_model_len);
+      absl::PrintF("%12s %10d %8d\n", FormatBytes(group.kv_bytes), group.kv_tokens,
+                   group.max_model_len);
     } else {
       absl::PrintF("%12s\n", "does not fit");
     }

@@ -4,7 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
-#include "server/coordinator/amount.h"
+#include "server/coordinator/format_bytes.h"
 
 namespace shoal {
 namespace {
@@ -53,8 +53,8 @@ absl::StatusOr<Budget> Budget::Plan(const CoordinatorOptions& options, const Foo
           "%s "
           "is %s",
           copies > 1 ? absl::StrFormat("%d workers need", copies) : "a worker needs",
-          Amount(weights), Amount(kv), RoundUp(wanted, kPageTokens), Amount(budget.local_memory_),
-          budget.shared_ ? "usable" : "its --worker-memory"));
+          FormatBytes(weights), FormatBytes(kv), RoundUp(wanted, kPageTokens),
+          FormatBytes(budget.local_memory_), budget.shared_ ? "usable" : "its --worker-memory"));
     }
     // Half of the room is kept for the experts that a shrink or a repair brings, or on a shared
     // host for those that move and for more workers.
@@ -72,7 +72,8 @@ absl::StatusOr<Budget> Budget::Plan(const CoordinatorOptions& options, const Foo
     const size_t others =
         budget.shared_ ? room : grid.size() * footprint.expert / workers * (workers - copies);
     const auto pages = static_cast<int64_t>((room - std::min(room / 2, others)) / footprint.page);
-    fitting = std::min(fitting, std::max<int64_t>(pages - footprint.state_pages, 1) * kPageTokens);
+    fitting = std::min(fitting,
+                       std::max<int64_t>(pages - footprint.running_state_pages, 1) * kPageTokens);
   }
   budget.max_model_len_ = options.max_model_len > 0
                               ? options.max_model_len
@@ -101,7 +102,7 @@ absl::StatusOr<int> Budget::ExpertCapacity(size_t memory) const {
     return absl::FailedPreconditionError(absl::StrFormat(
         "too little memory: a worker needs %s for dense weights and workspace and %s for the KV of "
         "--max-model-len %d, but has %s",
-        Amount(footprint_.fixed), Amount(kv), max_model_len_, Amount(memory)));
+        FormatBytes(footprint_.fixed), FormatBytes(kv), max_model_len_, FormatBytes(memory)));
   }
   return static_cast<int>(
       std::min<size_t>(experts_, (memory - footprint_.fixed - kv) / footprint_.expert));
@@ -111,10 +112,10 @@ absl::Status Budget::CheckLocalWorkersFit(int count) const {
   const size_t needed = WeightBytes(count);
   const size_t kv = least_kv_pages() * footprint_.page;
   if (!shared_ || count <= 1 || needed + kv <= local_memory_) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrFormat("too little memory: %d workers need %s for weights and workspace and %s for "
-                      "the KV of --max-model-len %d, but %s is usable",
-                      count, Amount(needed), Amount(kv), max_model_len_, Amount(local_memory_)));
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "too little memory: %d workers need %s for weights and workspace and %s for "
+      "the KV of --max-model-len %d, but %s is usable",
+      count, FormatBytes(needed), FormatBytes(kv), max_model_len_, FormatBytes(local_memory_)));
 }
 
 int Budget::ThreadsOf(int rank, int members, std::optional<int> cores) const {

@@ -6,24 +6,11 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "kernels/cuda/communicator.h"
 #include "kernels/devices.h"
 #include "server/worker/numa.h"
 
 namespace shoal {
 namespace {
-
-struct DeviceDefaults {
-  int max_num_batched_tokens;
-  float touch;  // From the ratio of arithmetic to bandwidth, in BF16.
-};
-
-constexpr DeviceDefaults kCpuDefaults{512, 8};
-constexpr DeviceDefaults kGpuDefaults{2048, 128};
-
-// Every GPU target lays a model out alike.
-constexpr char kAssumedGpuTarget[] = "CUDA_SM90";
-constexpr size_t kAssumedGpuMemory = 80'000'000'000;
 
 size_t LeastMemory(const std::vector<Accelerator>& gpus) {
   return std::ranges::min(gpus, {}, &Accelerator::memory_bytes).memory_bytes;
@@ -40,9 +27,7 @@ absl::Status ShareOutGpus(CoordinatorOptions& options) {
   const int workers = options.group.local_workers + options.group.standby;
   if (workers == 0) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const std::vector<Accelerator> gpus, FindAccelerators());
-  if (options.all2all == All2All::kNccl) {
-    ABSL_RETURN_IF_ERROR(cuda::FindNccl());
-  }
+  ABSL_RETURN_IF_ERROR(CheckAvailable(options.all2all));
   options.local_gpus = static_cast<int>(gpus.size());
   ShareOutGpuMemory(options, LeastMemory(gpus), CeilDiv(workers, options.local_gpus));
   return absl::OkStatus();
@@ -84,7 +69,7 @@ absl::Status ChooseDevice(CoordinatorOptions& options) {
         "--all2all-backend nccl is for GPUs, and the device is the CPU");
   }
 
-  const DeviceDefaults& defaults = gpu ? kGpuDefaults : kCpuDefaults;
+  const DeviceDefaults defaults = DefaultsFor(target);
   if (options.max_num_batched_tokens == 0)
     options.max_num_batched_tokens = defaults.max_num_batched_tokens;
   options.group.touch = defaults.touch;

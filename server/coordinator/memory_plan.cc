@@ -50,7 +50,7 @@ class TrialStart {
                      .experts = static_cast<int>(experts),
                      .weight_bytes = footprint.fixed + held_bytes,
                      .kv_bytes = pages * footprint.page,
-                     .kv_tokens = int64_t{pages - footprint.state_pages} * kPageTokens,
+                     .kv_tokens = int64_t{pages - footprint.running_state_pages} * kPageTokens,
                      .max_model_len = budget_.max_model_len(),
                      .survives_a_loss = survives_a_loss()};
   }
@@ -94,7 +94,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(const CoordinatorOptions& options,
                   .grid = model.experts().grid(),
                   .expert_bytes = footprint.expert,
                   .kv_bytes_per_token = footprint.page / kPageTokens,
-                  .state_bytes = footprint.state_pages * footprint.page,
+                  .state_bytes = footprint.running_state_pages * footprint.page,
                   .memory_bytes = shared ? host.memory : options.worker_memory,
                   .shared_memory = shared};
 

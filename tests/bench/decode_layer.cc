@@ -65,7 +65,7 @@ Cost CostOfMemory(const LatentAttentionSpec& block, int context) {
 }
 Cost CostOfMemory(const SparseAttentionSpec& block, int context) {
   const int summaries = block.ratio > 0 ? context / block.ratio : 0;
-  const int seen = block.indexed() ? std::min(summaries, block.most_chosen) : summaries;
+  const int seen = block.indexed ? std::min(summaries, block.most_chosen) : summaries;
   return CostOfKeys({block.heads, 1, block.head_size, block.head_size},
                     std::min(context, block.window) + seen);
 }

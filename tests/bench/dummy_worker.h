@@ -16,8 +16,8 @@ inline void AddSequence(const Model& model, int index, int context, int rows, Ba
   const int first_page = index * pages;
   const auto listed = static_cast<int>(batch.page_table.size());
   const int state = listed + PagesFor(context);
-  batch.chunks.push_back({static_cast<int>(batch.tokens.size()), rows, context - rows, listed, state,
-                          state + model.limits().state_pages});
+  batch.chunks.push_back({static_cast<int>(batch.tokens.size()), rows, context - rows, listed,
+                          state, state + model.limits().state_pages});
   for (int page = 0; page < pages; ++page) batch.page_table.push_back(first_page + page);
   for (int position = context - rows; position < context; ++position) {
     batch.tokens.push_back(static_cast<Token>(batch.tokens.size()));
@@ -32,7 +32,10 @@ class DummyWorker {
   DummyWorker(std::unique_ptr<Model> model, int sequences, int context)
       : model_(std::move(model)),
         transport_(CreateTransport(model_->backend(), model_->max_message_bytes())),
-        cache_(model_->backend().Reserve(sequences * model_->footprint().PagesOf(context) * model_->footprint().page).value()) {
+        cache_(model_->backend()
+                   .Reserve(sequences * model_->footprint().PagesOf(context) *
+                            model_->footprint().page)
+                   .value()) {
     const std::unique_ptr<WeightSource> weights = CreateDummyWeights(model_->weights());
     const ExpertGrid& grid = model_->experts().grid();
     Holdings all;

@@ -26,7 +26,9 @@ def kit(request, tmp_path_factory):
     from harness.cases import CASES
 
     folder = tmp_path_factory.mktemp("kit")
-    make_models(folder / "models", CASES if request.config.getoption("--full") else QUICK_ON_EMULATOR)
+    make_models(
+        folder / "models", CASES if request.config.getoption("--full") else QUICK_ON_EMULATOR
+    )
     return folder
 
 
@@ -45,7 +47,12 @@ def emulated(monkeypatch):
     ],
 )
 def test_the_check_passes(kit, part, backend):
-    places = {"SHOAL_KIT": kit, "SHOAL_PROGRAMS": SHOAL.parent, "SHOAL_SUFFIX": "_emulated", "SHOAL_PATIENCE": str(9 * PATIENCE)}
+    places = {
+        "SHOAL_KIT": kit,
+        "SHOAL_PROGRAMS": SHOAL.parent,
+        "SHOAL_SUFFIX": "_emulated",
+        "SHOAL_PATIENCE": str(9 * PATIENCE),
+    }
     result = subprocess.run(
         [ROOT / "tests/gpu/check", part],
         env=os.environ | places | WITH_NCCL | {"SHOAL_BACKENDS": backend},

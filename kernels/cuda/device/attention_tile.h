@@ -189,6 +189,7 @@ class AttentionTile {
     for (int page = FirstPageOf(first_strand_); page < pages_; page = PageAfter(page)) {
       AwaitPhase(Filled(ring_.stage), ring_.parity);
       if (kListed) FenceCopies();
+      if (!kListed) ClearUnwritten(page, Stage(ring_.stage));
       AddPage(page, continues, Stage(ring_.stage), strand);
       SyncBlock();
       unfetched = FetchPage(unfetched, ring_.stage);
@@ -199,6 +200,24 @@ class AttentionTile {
     if (task_.parts == 1) Store(merged);
   }
 
+  SHOAL_DEVICE int ValuesOffset() const {
+    return PageRunsBytes(op_.shape.latent_size > 0 ? task_.column : size_);
+  }
+
+  // What a page's last owner left in it need not be finite, and so cannot be weighed by zero.
+  SHOAL_DEVICE void ClearUnwritten(int page, std::byte* stage) const {
+    constexpr int kRowOctets = kRunBytes / sizeof(Octet);
+    const int written = task_.chunk.first_position + task_.chunk.rows - page * kPageTokens;
+    if (written >= kPageTokens) return;
+    auto* const values = reinterpret_cast<Octet*>(stage + ValuesOffset());
+    SHOAL_ROLLED
+    for (int at = ThreadIndex(); at < kValueRuns * kPageTokens * kRowOctets; at += kTeamThreads) {
+      if (at / kRowOctets % kPageTokens >= written) values[at] = {};
+    }
+    FenceCopies();
+    SyncBlock();
+  }
+
   SHOAL_DEVICE void AddPage(int page, bool continues, const std::byte* keys,
                             Softmax& softmax) const {
     float scores[kPageTokens / 2];
@@ -206,8 +225,7 @@ class AttentionTile {
 
     uint32_t weights[kPageTokens / 4];
     Weigh(page, continues, scores, softmax, weights);
-    const std::byte* const values =
-        keys + PageRunsBytes(op_.shape.latent_size > 0 ? task_.column : size_);
+    const std::byte* const values = keys + ValuesOffset();
     BeginProducts();
     SHOAL_UNROLL
     for (int run = 0; run < kValueRuns; ++run) {

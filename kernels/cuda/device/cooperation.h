@@ -9,8 +9,6 @@
 
 namespace shoal::cuda {
 
-inline constexpr float kLargest = 1e38F;  // Finite even when rounded to BF16.
-
 inline constexpr float kLog2E = 1.44269504F;
 
 SHOAL_DEVICE float Exp(float value) { return Exp2(value * kLog2E); }

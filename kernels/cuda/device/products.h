@@ -134,9 +134,9 @@ class ProductBlock {
       ForEachTile([&](const WorkList::Item& item, int first_band) {
         const int bytes = strips_from(first_band) * strip_bytes;
         for (int at = Lane() * kStripRunBytes; at < std::min(bytes, left);
-               at += kWarpSize * kStripRunBytes) {
-            PrefetchRange(weights_of(item, first_band) + at, kStripRunBytes);
-          }
+             at += kWarpSize * kStripRunBytes) {
+          PrefetchRange(weights_of(item, first_band) + at, kStripRunBytes);
+        }
         return (left -= bytes) > 0;
       });
     };

@@ -58,7 +58,7 @@ SHOAL_DEVICE void RotateHead(const RotateAndCache& op, int row, int head) {
   const int offset = span > size ? (query ? head : cached) * size : 0;
   const float scale = span == 0 ? 1 : InverseRmsByWarp(in - offset, span, op.epsilon);
 
-  // Cached values must be finite: a page's next owner multiplies what is left in it by zero.
+  // Cached values must be finite, since earlier tokens weigh them by zero.
   const float bound = op.clip > 0 ? op.clip : float{kLargest};
   const auto prepared = [&](int i) {
     return Bounded(span == 0 ? in[i] : in[i] * scale * norm.address()[offset + i], bound);
@@ -73,6 +73,7 @@ SHOAL_DEVICE void RotateHead(const RotateAndCache& op, int row, int head) {
   const int rotated = value ? 0 : op.rotary.width;
   RotateByWarp(op.rotary.row(row), rotated / 2, prepared, write);
   ForEachLoaded<4>(rotated + Lane(), size, kWarpSize, prepared, write);
+  for (int i = size + Lane(); !query && i < RunCount(size) * kRun; i += kWarpSize) write(i, 0);
 }
 
 // By a warp. Heads are numbered through the queries, and then comes the latent.
@@ -95,6 +96,9 @@ SHOAL_DEVICE void RotateHead(const RotateAndCacheLatents& op, int row, int head)
       [&](int i, float value) {
         *(query ? op.plain_queries.row(row) + head * plain + i : in_cache(i)) = ToBf16(value);
       });
+  for (int i = shape.head_size + Lane(); !query && i < RunCount(shape.head_size) * kRun;
+       i += kWarpSize)
+    *in_cache(i) = {};
   const int half = op.rotary.width / 2;
   RotateByWarp(
       op.rotary.row(row), half,

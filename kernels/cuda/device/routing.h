@@ -45,7 +45,9 @@ class RowRouter {
     if (!rule_.renormalize && rule_.softmax()) {
       for (int i = Lane(); i < experts_; i += kWarpSize) total += weight_of(i);
     }
-    total = !rule_.softmax() && !rule_.renormalize ? 1 : WarpReduce(total, Sum()) + 1e-20F;
+    total = !rule_.softmax() && !rule_.renormalize
+                ? 1
+                : WarpReduce(total, Sum()) + RouteRule::kLeastTotal;
     SHOAL_UNROLL
     for (int part = 0; part < kMostTopK / kWarpSize; ++part) {
       const int k = part * kWarpSize + Lane();

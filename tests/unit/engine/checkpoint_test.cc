@@ -171,6 +171,11 @@ TEST(Config, NamesWhatIsWrong) {
   EXPECT_THAT(with("per_tok\": 2", "per_tok\": 6"), FailsWith("num_experts_per_tok must be"));
   EXPECT_THAT(with("value_heads\": 2", "value_heads\": 3"), FailsWith("must be a multiple"));
   EXPECT_THAT(with("yarn", "dynamic"), FailsWith("rope type 'dynamic'"));
+  const ModelSpec patterned = with("re:.*o_proj", "re:(.*)*o_proj").value();
+  EXPECT_EQ(patterned.published_format("model.layers.0.self_attn.o_proj.weight"),
+            WeightFormat::kBf16);
+  EXPECT_EQ(patterned.published_format("model.layers.0.self_attn.q_proj.weight"),
+            WeightFormat::kFp8);
   EXPECT_THAT(DescribeModel("[]"), FailsWith("not a JSON object"));
 }
 

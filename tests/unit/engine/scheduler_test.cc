@@ -88,9 +88,9 @@ class Simulation {
 
   void Limit(Worker& worker) {
     const int idle_pages = dice_.OneIn(3) ? dice_.Below(4) : kMaxPages;
-    worker.scheduler.LimitPages(
-        dice_.Between(PagesFor(kLongest) + 2 * limits_.state_pages, 12 + 8 * limits_.state_pages),
-        idle_pages);
+    worker.scheduler.LimitPages(dice_.Between(PagesFor(kLongest) + limits_.running_state_pages(),
+                                              12 + 8 * limits_.state_pages),
+                                idle_pages);
     EXPECT_LE(worker.scheduler.pages_idle(), idle_pages);
     EXPECT_TRUE(worker.pool->available() >= 0 || worker.scheduler.pages_idle() == 0);
   }

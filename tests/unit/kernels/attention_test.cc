@@ -115,8 +115,8 @@ class SequenceTest : public KernelTest {
     pages_.resize(CeilDiv(length, kPageTokens));
     std::iota(pages_.begin(), pages_.end(), 0);
     const size_t bytes = backend->CacheBytes(shape);
-    const DeviceBytes memory = Put(std::vector<std::byte>(2 * bytes * pages_.size()));
-    cache = {memory.Slice(bytes, bytes), 2 * bytes};
+    memory_ = Blank<std::byte>(2 * bytes * pages_.size()).values;
+    cache = {memory_.Slice(bytes, bytes), 2 * bytes};
   }
 
   // Rotates the halves of the `turned` numbers from `first` on.
@@ -183,11 +183,11 @@ class SequenceTest : public KernelTest {
   LayerCache cache;
 
  private:
-  // Sequences start in pages that another has just filled with the worst that it can.
+  // Sequences start in pages whose last owner has left anything at all.
   void Restart(int unasked) {
-    Floats wild(projected.size());
-    for (size_t i = 0; i < wild.size(); ++i) wild[i] = i % 3 == 0 ? NAN : INFINITY;
-    Cache({0, length_}, wild);
+    const std::vector ones(memory_.size(), std::byte{0xff});
+    backend->Upload(memory_, ones);
+    CHECK_OK(backend->Finish());
     dice.Shuffle(pages_);
     queries_.assign(length_ * Width(shape.query_heads), 0);
     if (unasked > 0) Cache({0, unasked}, projected);
@@ -246,6 +246,7 @@ class SequenceTest : public KernelTest {
 
   int length_ = 0;
   Ints pages_;
+  DeviceBytes memory_;
   Floats queries_;
 };
 

@@ -168,8 +168,10 @@ TEST_P(KernelTest, HeadMatMul) {
     int spare;  // What follows each head's outputs.
     WeightFormat format = WeightFormat::kBf16;
   };
-  for (const Case& test : {Case{1, {2, 2, 2}, 0}, Case{5, {41, 70, 34}, 6},
-                           Case{3, {9, 512, 128}, 64}, Case{3, {9, 128, 512}, 0, WeightFormat::kFp8}, Case{3, {9, 70, 96}, 2, WeightFormat::kScaledInt4}}) {
+  for (const Case& test :
+       {Case{1, {2, 2, 2}, 0}, Case{5, {41, 70, 34}, 6}, Case{3, {9, 512, 128}, 64},
+        Case{3, {9, 128, 512}, 0, WeightFormat::kFp8},
+        Case{3, {9, 70, 96}, 2, WeightFormat::kScaledInt4}}) {
     const MatrixShape shape{test.size.outputs, test.size.inputs, /*gated=*/false, test.format};
     const int in_width = test.heads * shape.inputs;
     const int out_width = test.heads * (shape.outputs + test.spare);

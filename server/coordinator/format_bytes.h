@@ -8,7 +8,7 @@
 namespace shoal {
 
 // An amount of memory, for people to read.
-inline std::string Amount(size_t bytes) {
+inline std::string FormatBytes(size_t bytes) {
   const auto mebibytes = static_cast<double>(bytes) / (1 << 20);
   if (mebibytes < 1) return absl::StrFormat("%.1f KiB", mebibytes * 1024);
   return mebibytes < 1024 ? absl::StrFormat("%.1f MiB", mebibytes)
