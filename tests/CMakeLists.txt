@@ -12,6 +12,7 @@ add_subdirectory(fuzz)
 
 add_executable(kernels_bench bench/kernels_bench.cc)
 target_link_libraries(kernels_bench PRIVATE shoal_engine benchmark::benchmark)
+target_include_directories(kernels_bench PRIVATE ${PROJECT_SOURCE_DIR})
 add_executable(decode_layer bench/decode_layer.cc)
 target_link_libraries(decode_layer PRIVATE shoal_engine)
 target_include_directories(decode_layer PRIVATE ${PROJECT_SOURCE_DIR})
