@@ -26,6 +26,10 @@ Format Joined(const Parts&... parts) {
   return Literal(absl::StrCat(parts...));
 }
 
+Format AfterLead(std::string_view lead, Format part) {
+  return lead.empty() ? part : Sequence({Optional(Literal(lead)), std::move(part)});
+}
+
 // The end of a harmony header, which may say that the message is JSON.
 Format BeforeJsonMessage() {
   using harmony::kConstrain, harmony::kMessage;
@@ -90,8 +94,11 @@ Format WithCalls(const CallFormat& calls, const ToolUse& use, const Format& call
     body = Sequence(
         {format::Items(call, Literal(calls.padding), use.parallel), Literal(calls.closer)});
   } else if (!calls.closer.empty()) {
-    body = Sequence({Literal(calls.padding), call, Joined(calls.padding, calls.closer)});
-    repeats = use.parallel;
+    const bool shared = calls.tags != nullptr && calls.tags->share_opener;
+    body = Sequence({Literal(calls.padding),
+                     format::Items(call, Literal(calls.padding), use.parallel && shared),
+                     Joined(calls.padding, calls.closer)});
+    repeats = use.parallel && !shared;
   } else if (calls.tags != nullptr) {
     body = call;
     repeats = use.parallel;
@@ -103,8 +110,9 @@ Format WithCalls(const CallFormat& calls, const ToolUse& use, const Format& call
 
   std::vector<Format> openers;
   for (const std::string_view opener : calls.openers()) openers.push_back(Literal(opener));
-  Format only_calls =
-      format::Items(Sequence({OneOf(std::move(openers)), body}), Literal(calls.padding), repeats);
+  Format only_calls = AfterLead(
+      calls.lead,
+      format::Items(Sequence({OneOf(std::move(openers)), body}), Literal(calls.padding), repeats));
   return use.required ? only_calls : OneOf({std::move(only_calls), *content});
 }
 
@@ -117,10 +125,7 @@ Format AfterReasoning(const OutputRules& rules, Format answer) {
       Sequence({format::TextThrough(rules.reasoning->closer, barred), format::Whitespace()});
   if (!rules.starts_reasoning) {
     reasoning = Sequence({Literal(rules.reasoning->opener), std::move(reasoning)});
-    if (const std::string_view lead = rules.reasoning->lead; !lead.empty()) {
-      reasoning = Sequence({Optional(Literal(lead)), std::move(reasoning)});
-    }
-    reasoning = Optional(std::move(reasoning));
+    reasoning = Optional(AfterLead(rules.reasoning->lead, std::move(reasoning)));
   }
   return Sequence({std::move(reasoning), std::move(answer)});
 }

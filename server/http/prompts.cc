@@ -201,6 +201,9 @@ TokenizedPrompt ReadChatPrompt(Fields& fields, const ServedModel& model) {
   if (const Json* variables = fields.Object("chat_template_kwargs")) {
     conversation.variables = *variables;
   }
+  if (const Json* response_format = fields.Object("response_format")) {
+    conversation.variables.emplace("response_format", Json(*response_format));
+  }
   const bool continues = fields.Bool("continue_final_message").value_or(false);
   conversation.continue_final_message = continues;
   conversation.add_generation_prompt = fields.Bool("add_generation_prompt").value_or(!continues);

@@ -28,6 +28,14 @@ void ReadEosTokens(Fields& fields, ServedModel& model) {
   }
 }
 
+void ReadModelConfig(Fields& fields, ServedModel& model) {
+  ReadEosTokens(fields, model);
+  if (const Json* text_config = fields.Object("text_config")) {
+    Fields text = fields.Nested(*text_config, "text_config");
+    ReadEosTokens(text, model);
+  }
+}
+
 void ReadGenerationConfig(Fields& fields, ServedModel& model) {
   ReadEosTokens(fields, model);
   ReadDistribution(fields, model.default_sampling);
@@ -71,7 +79,7 @@ absl::StatusOr<ServedModel> ServedModel::Load(const HttpOptions& options) {
     return chat_template.status();
   }
 
-  ABSL_RETURN_IF_ERROR(ReadIfPresent(folder / "config.json", ReadEosTokens, model));
+  ABSL_RETURN_IF_ERROR(ReadIfPresent(folder / "config.json", ReadModelConfig, model));
   ABSL_RETURN_IF_ERROR(
       ReadIfPresent(folder / "generation_config.json", ReadGenerationConfig, model));
   if (const std::optional<Token> eos = model.tokenizer->eos_token()) {

@@ -46,6 +46,7 @@ class CallReader {
   void Claim() { unclaimed_.clear(); }
   // Returns whether there is a closer still to read.
   bool EndCalls();
+  std::string_view closer() const { return closer_; }
 
   bool named = false;
   bool arguments_done = false;

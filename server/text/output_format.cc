@@ -25,6 +25,18 @@ constexpr CallTags kGlmTags = {.key_opener = "<arg_key>",
                                .end = "</tool_call>",
                                .grammar_style = "glm_xml"};
 
+constexpr CallTags kDsmlTags = {.name_opener = "<｜DSML｜invoke name=\"",
+                                .name_closer = "\">",
+                                .key_opener = "<｜DSML｜parameter name=\"",
+                                .key_closer = "\" string=\"",
+                                .value_opener = "\">",
+                                .value_closer = "</｜DSML｜parameter>",
+                                .end = "</｜DSML｜invoke>",
+                                .grammar_style = "deepseek_xml",
+                                .string_flag = "true",
+                                .json_flag = "false",
+                                .share_opener = true};
+
 constexpr CallSection kDeepSeekV3Section = {"<｜tool▁call▁begin｜>function<｜tool▁sep｜>",
                                             "\n```json\n", "\n```<｜tool▁call▁end｜>"};
 constexpr CallSection kDeepSeekV31Section = {"<｜tool▁call▁begin｜>", "<｜tool▁sep｜>",
@@ -64,6 +76,15 @@ constexpr CallFormat kCallFormats[] = {
     {.spellings = {"[TOOL_CALLS]"}, .padding = " ", .id_prefix = "", .id_letters = 9},
     DeepSeekCalls("```json", kDeepSeekV3Section, "\n"),
     DeepSeekCalls("", kDeepSeekV31Section, ""),
+    // DeepSeek V4.
+    {.spellings = {"<｜DSML｜tool_calls>"},
+     .sign = "tool_calls>",
+     .stem = "｜DSML｜",
+     .lead = "\n\n",
+     .tags = &kDsmlTags,
+     .closer = "</｜DSML｜tool_calls>",
+     .padding = "\n",
+     .inner_markers = "｜DSML｜"},
     // Kimi K2.
     {.spellings = {"<|tool_calls_section_begin|>"},
      .section = &kKimiSection,
@@ -102,7 +123,8 @@ OutputFormat OutputFormat::Of(std::string_view chat_template) {
   }
   OutputFormat format;
   for (const CallFormat& calls : kCallFormats) {
-    if (!written(calls.spellings[0]) || !written(calls.sign)) continue;
+    if (!written(calls.stem.empty() ? calls.spellings[0] : calls.stem) || !written(calls.sign))
+      continue;
     if (calls.tags == nullptr && std::ranges::any_of(kForeignCallMarkers, written)) continue;
     format.calls = &calls;
     format.markers = absl::StrSplit(calls.inner_markers, ' ', absl::SkipEmpty());

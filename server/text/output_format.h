@@ -18,6 +18,10 @@ struct CallTags {
   std::string_view value_padding;  // On each side of a value, and no part of it.
   std::string_view end;
   std::string_view grammar_style;  // XGrammar's name for these tags.
+  // If set, the key's closer may be followed by one of these, which says what the value is.
+  std::string_view string_flag;
+  std::string_view json_flag;
+  bool share_opener = false;  // All calls stand between one opener and one closer.
 };
 
 // Calls that share one opener and closer, each a name and a JSON object among markers.
@@ -35,6 +39,8 @@ struct CallFormat {
 
   std::array<std::string_view, 2> spellings;  // Of the opener. The template writes the first.
   std::string_view sign;  // In the template, it tells this format from others with that opener.
+  std::string_view stem;  // If the template may write the opener in pieces, the one to look for.
+  std::string_view lead;  // What the model may write before the opener.
   const CallTags* tags = nullptr;
   const CallSection* section = nullptr;
   // Ends a call, or a section. With JSON and no closer, an opener starts an array of calls.

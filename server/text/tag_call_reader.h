@@ -10,8 +10,8 @@
 
 namespace shoal {
 
-// Reads a call that is written in CallTags, and gives the arguments as JSON. A string has no
-// quotes there, so only the tool's schema says what a value is.
+// Reads the calls that are written in CallTags, and gives the arguments as JSON. A string has no
+// quotes there, so unless a value is flagged, only the tool's schema says what it is.
 class TagCallReader final : public CallReader {
  public:
   // `schemas` maps tools' names to their parameters. It may be null. It and `tags` must outlive
@@ -23,11 +23,13 @@ class TagCallReader final : public CallReader {
   enum class Expect { kFunction, kName, kFirstTag, kParameter, kKey, kText, kValue };
 
   bool Read(char byte, std::vector<CallDelta>& calls) override;
+  bool BetweenFunctions();
   bool InName(char byte, std::vector<CallDelta>& calls);
   bool InFirstTag(std::vector<CallDelta>& calls);
   void BeginFunction(std::vector<CallDelta>& calls);
   bool BetweenParameters(std::vector<CallDelta>& calls);
   void BeginValue(std::vector<CallDelta>& calls);
+  void EndValue(std::vector<CallDelta>& calls);
   void InText(std::vector<CallDelta>& calls);
   std::string_view WithoutFirstPadding(std::string_view text) const;
   // Moves on, and returns what was held less its last `dropped` bytes.
@@ -40,7 +42,9 @@ class TagCallReader final : public CallReader {
   Expect expect_;
   std::string name_;
   std::string held_;
+  bool has_calls_ = false;
   bool has_parameters_ = false;
+  bool flagged_json_ = false;
   bool starts_text_ = false;
 };
 

@@ -24,9 +24,9 @@ class Tokenizer {
 
   ~Tokenizer();
 
-  // Control tokens, which are the special tokens and any added token in <> or [], are recognised
-  // only outside `text.from_user`. `add_special_tokens` applies the post-processor, which typically
-  // adds BOS. Fails on invalid UTF-8.
+  // Control tokens, which are the special tokens and any added token shaped like markup, are
+  // recognised only outside `text.from_user`. `add_special_tokens` applies the post-processor,
+  // which typically adds BOS. Fails on invalid UTF-8.
   absl::StatusOr<std::vector<int32_t>> Encode(const MarkedText& text,
                                               bool add_special_tokens) const;
 

@@ -17,6 +17,7 @@ DEEPSEEK = (
 MARKERS = {
     "deepseek_v3": DEEPSEEK.replace(" ", " ```json ", 1),
     "deepseek_v3.1": DEEPSEEK,
+    "deepseek_v4": "<｜DSML｜tool_calls> ｜DSML｜ <think> </think>",
     "kimi": "<|tool_calls_section_begin|> <|tool_call_begin|> <|tool_call_argument_begin|>"
     " <|tool_call_end|> <|tool_calls_section_end|> <think> </think>",
     "glm": "<tool_call> <arg_key> </arg_key> <arg_value> </arg_value> </tool_call>"

@@ -42,6 +42,9 @@ fuzzed_library(bpe server/text/bpe/*.cc server/text/*tokenizer.cc server/text/js
 fuzzer(tokenizer FuzzTokenizer bpe)
 
 fuzzed_library(jinja server/text/jinja/*.cc server/text/chat_template.cc)
+include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+embed_text_files(${PROJECT_SOURCE_DIR}/server/text/jinja/template_files.cc
+                 ../../server/text/templates built_in_templates.inc)
 fuzzer(template FuzzTemplate jinja bpe)
 
 fuzzed_library(outputs server/text/*call_reader.cc server/text/*_parser.cc

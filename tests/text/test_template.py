@@ -2,7 +2,6 @@
 
 import json
 import random
-import subprocess
 import sys
 import unicodedata
 from itertools import product
@@ -14,19 +13,11 @@ from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from harness.published import published
-from harness.server import DEFAULT_MODEL, PATIENCE, SHOAL
+from harness.server import DEFAULT_MODEL
 from text import template_cases as cases
+from text.template_probe import ask_probe
 
 CHAT = {"messages": cases.CHAT}
-
-
-def ask_probe(requests):
-    output = subprocess.check_output(
-        [SHOAL.with_name("template_probe")],
-        input="".join(json.dumps(request, default=str) + "\n" for request in requests).encode(),
-        timeout=PATIENCE,
-    )
-    return [json.loads(line) for line in output.splitlines()]
 
 
 def ask_transformers(tokenizer, conversation, source=None):

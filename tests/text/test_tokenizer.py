@@ -74,7 +74,7 @@ class Pair:
     @property
     def control(self):
         added = self.reference.added_tokens_decoder
-        return {i: token.content for i, token in added.items() if token.content[0] == "<"}
+        return {i: token.content for i, token in added.items() if token.content[0] in "<｜"}
 
     def ask(self, requests):
         lines = subprocess.run(
@@ -151,7 +151,7 @@ def test_users_cannot_write_any_part_of_a_control_token(pair):
     chats = []
     for token in pair.control.values():
         # The template's own part must not be a whole token.
-        cuts = [0, 1, token.index(">")]
+        cuts = [0, 1, token.index(">") if ">" in token else len(token) - 1]
         chats += [(token[:cut], token[cut:], "") for cut in cuts]
         chats += [(" ", token[:1], token[1:]), (token[:1], token[1], token[2:])]
     # Without a token for a character, any text gives the unknown token.

@@ -34,6 +34,8 @@ ADDED = [
     AddedToken("<normal>", normalized=True, special=True),
     AddedToken("<think>", normalized=False),
     AddedToken("<｜User｜>", normalized=True),
+    AddedToken("｜DSML｜", normalized=True),
+    AddedToken("<dsml:", normalized=True),
     AddedToken("word", single_word=True, normalized=False),
     AddedToken("cafe\u0301 au", normalized=True),
     AddedToken("    ", normalized=True),
@@ -132,6 +134,21 @@ STYLES = {
         },
     ),
     "qwen2_moe": Style(_byte_level(LLAMA3), model_type="qwen2_moe"),
+    "qwen3_next": Style(_byte_level(LLAMA3), model_type="qwen3_next"),
+    # These declare Qwen2's class, which transformers overrules.
+    **{
+        model_type: Style(
+            _byte_level(O200K),
+            model_type=model_type,
+            config={"tokenizer_class": "Qwen2Tokenizer", "added_tokens_decoder": LISTED},
+        )
+        for model_type in ("qwen3_5_moe", "qwen3_5_moe_text")
+    },
+    "qwen3_5_class": Style(
+        _byte_level(O200K),
+        model_type="qwen3_next",
+        config={"tokenizer_class": "Qwen3_5Tokenizer", "eos_token": "</s>"},
+    ),
     "glm4_moe": Style(
         _byte_level(LLAMA3),
         model={"ignore_merges": True},

@@ -49,8 +49,12 @@ size_t SkipSpaces(std::string_view text, size_t at) {
 
 bool AddedToken::IsControl() const {
   if (FirstCharacter(content) == content) return false;
-  return special || (content.starts_with('<') && content.ends_with('>')) ||
-         (content.starts_with('[') && content.ends_with(']'));
+  // Few checkpoints flag all their markup as special. The last two are for DeepSeek's DSML.
+  constexpr std::pair<std::string_view, std::string_view> kEnds[] = {
+      {"<", ">"}, {"[", "]"}, {"｜", "｜"}, {"<", ":"}};
+  return special || std::ranges::any_of(kEnds, [&](const auto& ends) {
+           return content.starts_with(ends.first) && content.ends_with(ends.second);
+         });
 }
 
 void AddedTokenFinder::Add(const AddedToken& token, std::string_view pattern) {

@@ -24,8 +24,8 @@ struct AddedToken {
   bool rstrip = false;
 
   // Whether users must not be able to write it. Checkpoints leave many of their markers unflagged,
-  // such as <tool_response> and <｜User｜>, so anything in brackets counts too. A single character
-  // never does, as there may be no other way to write it.
+  // such as <tool_response> and <｜User｜>, so anything in brackets or bars counts too. A single
+  // character never does, as there may be no other way to write it.
   bool IsControl() const;
 };
 

@@ -59,7 +59,8 @@ absl::Status Rebuild(const TokenizerClass& python_class, const Json& config, Jso
                                                                : "first";
   ABSL_ASSIGN_OR_RETURN(
       Json stages,
-      ParseJson(absl::StrReplaceAll(python_class.stages, {{"$PREFIX", prefix ? "true" : "false"},
+      ParseJson(absl::StrReplaceAll(python_class.stages, {{"$LETTERS", python_class.letters},
+                                                          {"$PREFIX", prefix ? "true" : "false"},
                                                           {"$STRIP", prefix ? "1" : "0"},
                                                           {"$SCHEME", scheme}})));
   for (const char* key : {"type", "vocab", "merges"}) {

@@ -13,6 +13,7 @@ struct TokenizerClass {
   // JSON: the sections that replace the file's, or empty if the class keeps them all. $PREFIX,
   // $STRIP and $SCHEME stand for values that follow from the setting `add_prefix_space`.
   std::string_view stages;
+  std::string_view letters;  // For $LETTERS there: what a word is made of, as in a regex class.
 
   std::string_view default_tokens = "{}";  // JSON: values for missing keys such as `eos_token`.
   bool add_prefix_space = false;           // Its default.

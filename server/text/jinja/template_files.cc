@@ -17,6 +17,11 @@ using Json = nlohmann::ordered_json;
 using Path = std::filesystem::path;
 using NamedSources = std::map<std::string, TemplateSource>;
 
+// For architectures that are published without a template. Each is named for its `model_type`.
+constexpr std::pair<std::string_view, std::string_view> kBuiltInTemplates[] = {
+#include "built_in_templates.inc"
+};
+
 // Null unless `object` has such a member and it is a string.
 const std::string* FindString(const Json& object, std::string_view key) {
   const auto member = object.find(key);
@@ -57,6 +62,16 @@ absl::Status AddFromConfig(const Json& config, const Path& path, NamedSources& s
   return absl::OkStatus();
 }
 
+absl::Status AddBuiltIn(const Path& checkpoint, NamedSources& sources) {
+  ABSL_ASSIGN_OR_RETURN(const Json config, ReadOptionalObject(checkpoint / "config.json"));
+  const std::string* model_type = FindString(config, "model_type");
+  if (model_type == nullptr) return absl::OkStatus();
+  for (const auto& [name, text] : kBuiltInTemplates) {
+    if (name == *model_type + ".jinja") sources["default"] = {name, std::string(text)};
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<TemplateFiles> ReadTemplateFiles(const Path& checkpoint,
@@ -85,6 +100,9 @@ absl::StatusOr<TemplateFiles> ReadTemplateFiles(const Path& checkpoint,
   }
   if (sources.empty()) {
     ABSL_RETURN_IF_ERROR(AddFromConfig(config, config_path, sources));
+  }
+  if (sources.empty()) {
+    ABSL_RETURN_IF_ERROR(AddBuiltIn(checkpoint, sources));
   }
   if (!sources.contains("default")) {
     return absl::NotFoundError(absl::StrCat(checkpoint.string(), " has no default chat template"));

@@ -22,8 +22,8 @@ struct TemplateFiles {
   bool sorts_tools = false;  // Kimi's tokenizer class orders their keys before it renders them.
 };
 
-// Looks where transformers does, unless `file` is given. Fails with NotFound only if there is no
-// `file` and the checkpoint has no template.
+// Looks where transformers does, and then among the built-in templates, unless `file` is given.
+// Fails with NotFound only if there is no `file` and neither place has a template.
 absl::StatusOr<TemplateFiles> ReadTemplateFiles(const std::filesystem::path& checkpoint,
                                                 const std::optional<std::filesystem::path>& file);
 

@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::string_view kKimi = "<|tool_calls_section_begin|><think>";
 constexpr std::string_view kGlm = "<tool_call><arg_key><think>";
+constexpr std::string_view kDsml = "<｜DSML｜tool_calls><think>";
 constexpr std::string_view kHarmony = "<|channel|><|message|>";
 
 class ChatFormatsTest : public FrontEndTest {
@@ -79,6 +80,14 @@ TEST_F(ChatFormatsTest, GrammarsAllowCallsAsEachFamilyWritesThem) {
       {kGlm,
        "<tool_call>f<arg_key>a</arg_key><arg_value>x</arg_value>"
        "<arg_key>b</arg_key><arg_value>VALUE</arg_value></tool_call>"},
+      {"<tool_call><function=<think>",
+       "<think>\nHm.\n</think>\n\n<tool_call>\n<function=f>\n<parameter=a>\nx\n</parameter>\n"
+       "<parameter=b>\nVALUE\n</parameter>\n</function>\n</tool_call>"},
+      {kDsml,
+       "\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"f\">\n"
+       "<｜DSML｜parameter name=\"a\" string=\"true\">x</｜DSML｜parameter>\n"
+       "<｜DSML｜parameter name=\"b\" string=\"false\">VALUE</｜DSML｜parameter>\n"
+       "</｜DSML｜invoke>\n</｜DSML｜tool_calls>"},
       {kHarmony,
        "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary"
        R"( to=functions.f <|constrain|>json<|message|>{"a":"x","b":VALUE})"},
@@ -95,6 +104,22 @@ TEST_F(ChatFormatsTest, GrammarsAllowCallsAsEachFamilyWritesThem) {
     const std::string arguments = Chat("{}", good)["tool_calls"][0]["function"]["arguments"];
     EXPECT_EQ(Json::parse(arguments).dump(), R"({"a":"x","b":7})");
   }
+}
+
+TEST_F(ChatFormatsTest, DsmlsCallsShareOneBlockAndMayHaveNoArguments) {
+  UseTemplate(kDsml, "<think>");
+  const std::string call = "<｜DSML｜invoke name=\"g\">\n\n</｜DSML｜invoke>\n";
+  const std::string turn =
+      absl::StrCat("Hm.</think>\n\n<｜DSML｜tool_calls>\n", call, call, "</｜DSML｜tool_calls>");
+  const std::string tools = R"({"tools": [{"function": {"name": "g", "strict": true}}])";
+  EXPECT_TRUE(GrammarAllows(tools + "}", turn));
+  EXPECT_TRUE(GrammarAllows(tools + R"(, "tool_choice": "required"})", turn));
+  EXPECT_FALSE(GrammarAllows(tools + R"(, "parallel_tool_calls": false})", turn));
+}
+
+TEST_F(ChatFormatsTest, TheTemplateGetsTheResponseFormat) {
+  UseTemplate(kDsml, "{{ response_format.type }}");
+  EXPECT_EQ(Prompt(R"({"response_format": {"type": "json_object"}})"), "json_object");
 }
 
 TEST_F(ChatFormatsTest, NoCallEscapesTheGrammarThroughFreeText) {

@@ -136,6 +136,12 @@ TEST_F(CompletionTest, PrefersTheRequestThenTheFileThenTheBuiltIn) {
   EXPECT_THAT(HttpServer::Create(options), FailsWith("generation_config.json: 'top_p' must be"));
 }
 
+TEST_F(CompletionTest, TakesEosTokensFromTheTextModelsConfiguration) {
+  WriteFile("config.json", R"({"eos_token_id": 3, "text_config": {"eos_token_id": 4}})");
+  Restart();
+  EXPECT_THAT(Sampling(R"("n": 1)").stop_tokens, UnorderedElementsAre(3, 4, kEnd));
+}
+
 TEST_F(CompletionTest, PassesEverySettingOn) {
   const SamplingParams got = Sampling(R"("top_p": 0.5, "min_p": 0.25, "repetition_penalty": 1.5,
       "presence_penalty": -1, "frequency_penalty": 2, "logit_bias": {"7": -3}, "priority": -4,

@@ -193,6 +193,43 @@ TEST(OutputParser, ReadsGlmsTags) {
   }
 }
 
+TEST(OutputParser, ReadsDsml) {
+  const OutputRules rules = RulesOf("'<' + '｜DSML｜' + 'tool_calls>' <think>");
+  const std::string opener = "\n\n<｜DSML｜tool_calls>\n";
+  const std::string closer = "</｜DSML｜tool_calls>";
+  const auto call = [](std::string_view name, std::string_view parameters) {
+    return absl::StrCat("<｜DSML｜invoke name=\"", name, "\">\n", parameters,
+                        "\n</｜DSML｜invoke>\n");
+  };
+  const auto parameter = [](std::string_view flag, std::string_view value) {
+    return absl::StrCat(R"(<｜DSML｜parameter name="a)", flag, "\">", value,
+                        "</｜DSML｜parameter>");
+  };
+  constexpr std::string_view kString = R"(" string="true)";
+  constexpr std::string_view kJson = R"(" string="false)";
+  constexpr std::string_view kCases[][3] = {
+      {kString, "12", R"("12")"},
+      {kString, "", R"("")"},
+      {kString, "\n \">é</｜DSML｜invoke>\n", R"("\n \">é</｜DSML｜invoke>\n")"},
+      {kJson, " [1, null]", "[1,null]"},
+      {kJson, R"("x")", R"("x")"},
+      {kJson, "many", R"("many")"},
+      {"", "12", "12"},
+  };
+  for (const auto& [flag, text, json] : kCases) {
+    const std::string f = call("f", parameter(flag, text));
+    EXPECT_EQ(
+        Parsed(rules, absl::StrCat("<think>Hm.</think>Sure.", opener, f, call("g", ""), f, closer)),
+        absl::StrCat(R"(Hm.|Sure.|f {"a": )", json, R"(}|g {}|f {"a": )", json, "}!"));
+  }
+  EXPECT_EQ(Parsed(rules, opener + call("f", "")), "||f {}!");
+  EXPECT_EQ(Parsed(rules, opener + call("f", "") + closer + "\nDone."), "|Done.|f {}!");
+  EXPECT_EQ(Parsed(rules, opener + call("f", "") + R"(<｜DSML｜invoke name="g">)"), "||f {}|g {");
+  for (const std::string& text : {opener + "is a tag", opener + closer, opener + call("", "")}) {
+    EXPECT_EQ(Parsed(rules, text), "|" + text);
+  }
+}
+
 OutputRules Harmony() { return RulesOf("<|channel|><|message|>"); }
 
 TEST(OutputParser, SortsHarmonysMessagesByChannel) {
@@ -233,6 +270,7 @@ TEST(OutputParser, HarmonysMarkersMayStandInShapedContent) {
 TEST(OutputFormat, AnUnknownFormatIsNotGuessed) {
   EXPECT_EQ(OutputFormat::Of("{{ tools }}").calls, nullptr);
   EXPECT_EQ(OutputFormat::Of("[TOOL_CALLS]name[ARGS]").calls, nullptr);
+  EXPECT_EQ(OutputFormat::Of("<｜DSML｜function_calls> message.tool_calls").calls, nullptr);
   EXPECT_EQ(OutputFormat::Of("<tool_call>").reasoning, nullptr);
 }
 
