@@ -36,6 +36,7 @@ ADDED = [
     AddedToken("<｜User｜>", normalized=True),
     AddedToken("｜DSML｜", normalized=True),
     AddedToken("<dsml:", normalized=True),
+    AddedToken("<｜/table>｜", normalized=True),
     AddedToken("word", single_word=True, normalized=False),
     AddedToken("cafe\u0301 au", normalized=True),
     AddedToken("    ", normalized=True),

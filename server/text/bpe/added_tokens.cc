@@ -49,9 +49,9 @@ size_t SkipSpaces(std::string_view text, size_t at) {
 
 bool AddedToken::IsControl() const {
   if (FirstCharacter(content) == content) return false;
-  // Few checkpoints flag all their markup as special. The last two are for DeepSeek's DSML.
+  // Few checkpoints flag all their markup as special. The last three are DeepSeek V4's.
   constexpr std::pair<std::string_view, std::string_view> kEnds[] = {
-      {"<", ">"}, {"[", "]"}, {"｜", "｜"}, {"<", ":"}};
+      {"<", ">"}, {"[", "]"}, {"｜", "｜"}, {"<", "｜"}, {"<", ":"}};
   return special || std::ranges::any_of(kEnds, [&](const auto& ends) {
            return content.starts_with(ends.first) && content.ends_with(ends.second);
          });
