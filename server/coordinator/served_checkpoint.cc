@@ -64,7 +64,7 @@ absl::Status ServedCheckpoint::Read(const wire::WeightRange& range, wire::Weight
   const Weight& weight = weights[range.weight()];
   if (range.bytes() > std::min(kMaxReadBytes, weight.source_bytes()) ||
       range.offset() > weight.source_bytes() - range.bytes() ||
-      (range.offset() | range.bytes()) % weight.row_bytes() != 0) {
+      range.offset() % weight.row_bytes() != 0 || range.bytes() % weight.row_bytes() != 0) {
     return absl::OutOfRangeError("the range is not whole rows within the weight");
   }
   std::vector<std::byte> data(range.bytes());

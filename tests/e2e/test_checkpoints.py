@@ -135,14 +135,12 @@ def test_tied_head_stored_as_well(tmp_path):
     assert scored(folder) == expected
 
 
-def test_context_ends_where_a_window_would_slide(folder, expected):
+def test_a_window_changes_only_the_tokens_past_it(folder, expected):
     with edit_json(folder / "config.json") as config:
         config |= {"use_sliding_window": True, "sliding_window": 64}
     with Server(folder) as server:
-        assert score(server, TOKENS[:64]) == expected[:63]
-        beyond = {"model": server.model, "prompt": TOKENS[:64], "max_tokens": 1}
-        assert server.post("/v1/completions", beyond).status_code == 400
-    assert "64" in refusal(folder, "--max-model-len", 65)
+        scores = score(server, TOKENS)
+    assert scores[:64] == expected[:64] and scores[64:] != expected[64:]
 
 
 @pytest.mark.parametrize("size", [0, 5, 100, -1])

@@ -22,6 +22,8 @@ VARIANTS = {
     "mixtral tied": ("mixtral", {"tie_word_embeddings": True}),
     "a key head for each query head": ("olmoe", {"num_key_value_heads": 6}),
     "one key head": ("mixtral", {"num_key_value_heads": 1}),
+    "mixtral with a window": ("mixtral", {"sliding_window": 90}),
+    "qwen3_moe with a window": ("qwen3_moe", {"use_sliding_window": True, "sliding_window": 90}),
     "large epsilon": ("qwen3_moe", {"rms_norm_eps": 0.1}),
     "linear rope": ("mixtral", {"rope_parameters": {"rope_type": "linear", "factor": 3.0}}),
     "yarn": ("qwen3_moe", {"rope_parameters": YARN}),
