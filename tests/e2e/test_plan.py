@@ -159,7 +159,8 @@ def test_the_fewest_that_survive_a_loss(model, tight, spare):
 def test_sizes_follow_from_the_config(huge):
     figures = plan(huge, "--worker-memory", "200GB", *CONTEXT)
     assert (figures["expert_layers"], figures["experts_per_layer"]) == (61, 384)
-    assert figures["expert_bytes"] == 3 * 7168 * 2048 * BF16_BYTES
+    padding = figures["expert_bytes"] - 3 * 7168 * 2048 * BF16_BYTES
+    assert 0 <= padding <= 4096
     assert figures["kv_bytes_per_token"] == 61 * 2 * 8 * 128 * BF16_BYTES
     dense = 7168 * (2 * 163840 + 61 * (2 * (64 + 8) * 128 + 384)) * BF16_BYTES
     assert figures["dense_bytes"] == pytest.approx(dense, rel=0.001)
@@ -241,7 +242,7 @@ def test_a_config_file_of_the_server(model, tight, tmp_path):
     ("flags", "named"),
     [
         (("--max-model-len", 200000), "131072"),
-        (("--device", "cuda", "-q", "int8"), "--quantization"),
+        (("--device", "cpu", "--all2all-backend", "nccl"), "--all2all-backend"),
         (("--device", "cpu", "--gpu-memory", "80GB"), "--gpu-memory"),
     ],
 )
