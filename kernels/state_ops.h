@@ -38,7 +38,7 @@ struct Sequences {
   template <typename T>
   constexpr T* Cell(int state, int cell, size_t offset = 0) const {
     const auto per_page = static_cast<int>(page_bytes / cell_bytes);
-    return static_cast<T*>(
+    return static_cast<T*>(  // NOLINTNEXTLINE(bugprone-casting-through-void): it is constexpr.
         static_cast<void*>(Page(state + cell / per_page) + cell % per_page * cell_bytes + offset));
   }
 };

@@ -146,7 +146,7 @@ struct AttendRows {
   int stages;
 };
 
-struct AttendListedRows : AttendRows {
+struct AttendListedRows : AttendRows {  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-*)
   constexpr Chunk ChunkAt(int index) const { return list.TokenChunk(index); }
 
   AttendToList list;

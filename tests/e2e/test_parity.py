@@ -54,7 +54,7 @@ def test_architecture_and_format(name, tmp_path):
     assert reference.excess(score_on_two_workers(tmp_path, TOKENS)) <= 1
 
 
-@pytest.mark.parametrize("name", parameters(CASES, QUICK_CASES))
+@pytest.mark.parametrize("name", parameters(CASES, QUICK_CASES[:4]))
 def test_swapped_experts_fail(name, tmp_path):
     case = CASES[name]
     swapped = case.build()

@@ -53,6 +53,8 @@ def test_the_check_passes(kit, part, backend):
         "SHOAL_SUFFIX": "_emulated",
         "SHOAL_PATIENCE": str(9 * PATIENCE),
     }
+    # In one large step, an emulated kernel can take so long that its worker seems to hang.
+    places["SHOAL_STEP_TOKENS"] = "100"
     result = subprocess.run(
         [ROOT / "tests/gpu/check", part],
         env=os.environ | places | WITH_NCCL | {"SHOAL_BACKENDS": backend},

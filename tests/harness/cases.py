@@ -225,8 +225,21 @@ CASES = {family: Case(family, layout=LAYOUTS.get(family, Layout())) for family i
     ),
 }
 # Another case of the same family stands for each that is left out.
+# Each family's code and each format once.
 QUICK_CASES = [
-    name for name in CASES if name not in ("qwen3_5_moe_text", "qwen3_5_moe", "deepseek_v4")
+    "granitemoe",
+    "mixtral",
+    "olmoe",
+    "qwen3_moe",
+    "qwen2_moe-window",
+    "deepseek_v2-grouped",
+    "deepseek_v3-fp8",
+    "glm4_moe-fp8-channels",
+    "gpt_oss-mxfp4",
+    "kimi_k25-int4",
+    "qwen3_next",
+    "qwen3_5_moe-fp8",
+    "deepseek_v4-fp4",
 ]
 
 
