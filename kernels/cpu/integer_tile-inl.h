@@ -8,6 +8,7 @@
 #endif
 
 #include <cstring>
+#include <memory>
 
 #include "kernels/cpu/quantize-inl.h"
 #include "kernels/cpu/tile-inl.h"
@@ -110,8 +111,8 @@ HWY_INLINE void AddQuad(const InputsOf<Group>* const (&rows)[kRows], size_t quad
 }
 
 // Adds a quarter of a group, and calls fetch(quad of the quarter) after each quad.
-template <int kRows, int kVectors, typename Group, typename Fetch>
-HWY_INLINE void AddQuarter(const InputsOf<Group>* const (&rows)[kRows], int quarter,
+template <int kRows, int kVectors, typename Input, typename Group, typename Fetch>
+HWY_INLINE void AddQuarter(const Input* const (&rows)[kRows], int quarter,
                            const QuadReader<Group> (&readers)[kVectors],
                            Sums (&sums)[kRows][kVectors], Fetch fetch) {
   [[maybe_unused]] ShortSums with_nibbles[kRows][kVectors] = {};
@@ -145,8 +146,9 @@ HWY_INLINE void AddQuarter(const InputsOf<Group>* const (&rows)[kRows], int quar
   }
 }
 
-template <int kRows, int kVectors, typename Group>
-HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Group>, Group>& tile, int first_column) {
+template <int kRows, int kVectors, typename Input, typename Group>
+  requires kIsQuantized<Group>
+HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Input>, Group>& tile, int first_column) {
   constexpr int kPairs = kGroupQuads / 2;
   constexpr int kStrips = StripsOf(kVectors);
   const size_t groups = GroupCount(tile.inputs);
@@ -154,6 +156,9 @@ HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Group>, Group>& tile, int 
   const auto column_of = [&](int v) { return ColumnInStrip<kVectors>(first_column, v); };
   // A pass fetches as many strips at a time as it reads, but takes turns among all four.
   const size_t fetch_stride = tile.FetchStep(sizeof(Group) / kPairs);
+  const size_t fetch_apart = tile.upcoming != nullptr && tile.upcoming_stride > 0
+                                 ? tile.upcoming_stride
+                                 : tile.strip_stride;
   const char* fetch =
       tile.FetchStart(0) + first_strip * groups * kPairs / kPanelStrips * fetch_stride;
 
@@ -161,7 +166,7 @@ HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Group>, Group>& tile, int 
     const auto group_of = [&](int v) -> const Group& {
       return tile.Strip(first_strip + v * kLanes / kStripWidth)[index];
     };
-    const InputsOf<Group>* rows[kRows];
+    const InputsOf<Input>* rows[kRows];
     Sums sums[kRows][kVectors];
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
@@ -178,7 +183,7 @@ HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Group>, Group>& tile, int 
         const int strip = quad / 2 * kStrips % kPanelStrips;
         const int odd = quad % 2;
         if (odd == 0 || std::is_same_v<Group, Int8Group>) {
-          FetchLines<kVectors>(fetch + strip * tile.strip_stride + odd * 64, tile.strip_stride);
+          FetchLines<kVectors>(fetch + strip * fetch_apart + odd * 64, fetch_apart);
         }
         if (odd != 0 && strip + kStrips == kPanelStrips) fetch += fetch_stride;
       });
@@ -200,14 +205,56 @@ HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Group>, Group>& tile, int 
 }
 
 // The tile's sums must be a panel's width apart.
-template <int kRows, typename Group>
+template <int kRows, typename Input, typename Group>
   requires kIsQuantized<Group>
-HWY_NOINLINE void MultiplyRows(const TileOf<InputsOf<Group>, Group>& tile) {
+HWY_NOINLINE void MultiplyRows(const TileOf<InputsOf<Input>, Group>& tile) {
   constexpr int kVectors = VectorsFor(kRows);
-  const TileOf<InputsOf<Group>, Group> own = tile;  // No store can change a copy.
+  const auto own = tile;  // No store can change a copy.
   for (int column = 0; column < kPanelWidth; column += kVectors * kLanes) {
     MultiplyColumns<kRows, kVectors>(own, column);
   }
+}
+
+// Nibbles that are multiplied as bytes can be made into those once, for all the tiles of a slab.
+template <typename Weights>
+inline constexpr bool kWidens = kMultipliesQuads && std::is_same_v<Weights, Int4Group>;
+inline constexpr int kFewestTilesToWiden = 3;
+
+inline void Widen(const Int4Group& group, Int8Group& out) {
+  for (int column = 0; column < kStripWidth; column += kLanes) {
+    Write(Read(group.units + column), out.units + column);
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      QuadReader<Int4Group> quads;
+      quads.Open(group, column, quarter);
+#pragma GCC unroll 8
+      for (int quad = 0; quad < Int4Group::kQuarterQuads; ++quad) {
+        hn::StoreU(quads[quad], kWords,
+                   out.quads[quarter * Int4Group::kQuarterQuads + quad] + column);
+      }
+    }
+  }
+}
+
+// A copy of a slab in bytes, which lasts until this thread's next call.
+template <typename Input>
+TileOf<Input, Int8Group> Widened(const TileOf<Input, Int4Group>& slab) {
+  struct alignas(64) Strips {
+    Int8Group groups[kPanelStrips * GroupCount(kSlabInputs)];
+  };
+  thread_local const auto strips = std::make_unique<Strips>();
+  const size_t groups = GroupCount(slab.inputs);
+  for (size_t index = 0; index < groups; ++index) {
+    for (size_t strip = 0; strip < kPanelStrips; ++strip) {
+      Widen(slab.Strip(strip)[index], strips->groups[strip * groups + index]);
+    }
+  }
+  return {.panel = strips->groups,
+          .strip_stride = groups * sizeof(Int8Group),
+          .inputs = slab.inputs,
+          .sums_stride = slab.sums_stride,
+          .accumulate = slab.accumulate,
+          .sharers = static_cast<int>(slab.sharers * sizeof(Int8Group) / sizeof(Int4Group)),
+          .upcoming_stride = slab.strip_stride};
 }
 
 }  // namespace shoal::cpu::HWY_NAMESPACE

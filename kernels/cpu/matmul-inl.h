@@ -125,35 +125,45 @@ void MultiplyPanels(const std::vector<Block>& blocks, const MatrixShape& shape, 
     const int outputs = std::min(OutputsPerPanel(shape), shape.outputs - first_output);
     HWY_ALIGN float sums[kBlockRows][kPanelWidth];
 
-    TileOf<Input, Weights> tile{
-        .strip_stride = strip_stride, .sums_stride = kPanelWidth, .sharers = tiles};
     for (int k = 0; k < shape.inputs; k += kSlabInputs) {
-      const std::byte* const slab = panel_of(task) + StripBytes(shape.format, k);
-      tile.panel = reinterpret_cast<const Weights*>(slab);
-      tile.inputs = std::min(kSlabInputs, shape.inputs - k);
-      tile.accumulate = k > 0;
-      const bool last = k + tile.inputs == shape.inputs;
-      const auto strip_bytes = static_cast<int>(StripBytes(shape.format, tile.inputs));
-      const std::byte* upcoming = kLeads && block.rows == 1 ? slab + kLoneRowLead
-                                  : !last                   ? slab + strip_bytes
+      const std::byte* const start = panel_of(task) + StripBytes(shape.format, k);
+      const TileOf<Input, Weights> slab{.panel = reinterpret_cast<const Weights*>(start),
+                                        .strip_stride = strip_stride,
+                                        .inputs = std::min(kSlabInputs, shape.inputs - k),
+                                        .sums_stride = kPanelWidth,
+                                        .accumulate = k > 0,
+                                        .sharers = tiles};
+      const bool last = k + slab.inputs == shape.inputs;
+      const auto strip_bytes = static_cast<int>(StripBytes(shape.format, slab.inputs));
+      const std::byte* upcoming = kLeads && block.rows == 1 ? start + kLoneRowLead
+                                  : !last                   ? start + strip_bytes
                                   : next >= 0               ? panel_of(next)
                                                             : nullptr;
-      for (int t = 0; t < tiles; ++t) {
-        const int start = PartStart(block.rows, tiles, t);
-        tile.row_count = PartStart(block.rows, tiles, t + 1) - start;
-        for (int r = 0; r < tile.row_count; ++r) {
-          tile.rows[r] = in[block.first + start + r] + k / kInputsInEach;
+      const auto multiply = [&](auto tile) HWY_ATTR {
+        for (int t = 0; t < tiles; ++t) {
+          const int first = PartStart(block.rows, tiles, t);
+          tile.row_count = PartStart(block.rows, tiles, t + 1) - first;
+          for (int r = 0; r < tile.row_count; ++r) {
+            tile.rows[r] = in[block.first + first + r] + k / kInputsInEach;
+          }
+          // Sums that need not wait for more inputs reuse the same few cache lines.
+          tile.sums = sums[shape.inputs > kSlabInputs ? first : 0];
+          tile.upcoming = upcoming != nullptr ? upcoming + strip_bytes * t / tiles : nullptr;
+          Multiply(tile);
+          if (!last) continue;
+          if (block.bias != nullptr) {
+            AddBias(block.bias + first_output, shape, tile.row_count, outputs, tile.sums);
+          }
+          emit(block.first + first, tile.row_count, first_output, outputs, tile.sums);
         }
-        // Sums that need not wait for more inputs reuse the same few cache lines.
-        tile.sums = sums[shape.inputs > kSlabInputs ? start : 0];
-        tile.upcoming = upcoming != nullptr ? upcoming + strip_bytes * t / tiles : nullptr;
-        Multiply(tile);
-        if (!last) continue;
-        if (block.bias != nullptr) {
-          AddBias(block.bias + first_output, shape, tile.row_count, outputs, tile.sums);
+      };
+      if constexpr (kWidens<Weights>) {
+        if (tiles >= kFewestTilesToWiden) {
+          multiply(Widened(slab));
+          continue;
         }
-        emit(block.first + start, tile.row_count, first_output, outputs, tile.sums);
       }
+      multiply(slab);
     }
   });
 }
@@ -167,8 +177,9 @@ inline void MultiplyInFormat(const std::vector<Block>& blocks, const MatrixShape
       WithFp8Groups([&]<typename Group>(Group* /*kind*/)
                         HWY_ATTR { MultiplyPanels<Group>(blocks, shape, pool, in, emit); });
     } else {
-      MultiplyPanels<Weights>(blocks, shape, pool,
-                              Quantize<InputsOf<Weights>>(in, blocks, shape.inputs, pool), emit);
+      using Input = InputsOf<std::conditional_t<kWidens<Weights>, Int8Group, Weights>>;
+      MultiplyPanels<Weights>(blocks, shape, pool, Quantize<Input>(in, blocks, shape.inputs, pool),
+                              emit);
     }
   });
 }

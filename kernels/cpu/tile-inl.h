@@ -34,6 +34,7 @@ struct TileOf {
   // between them.
   const void* upcoming;
   int sharers;
+  size_t upcoming_stride;  // Set only for a widened slab, whose next is still laid out as stored.
 
   const Weights* Strip(size_t index) const {
     return reinterpret_cast<const Weights*>(reinterpret_cast<const std::byte*>(panel) +
@@ -67,7 +68,7 @@ HWY_INLINE void FetchLines(const char* first, size_t strip_stride) {
   constexpr int kStrips = StripsOf(kVectors);
 #pragma GCC unroll 4
   for (int strip = 0; strip < kStrips; ++strip) {
-    __builtin_prefetch(first + strip * strip_stride, 0, 2);
+    __builtin_prefetch(first + strip * strip_stride);
   }
 }
 
