@@ -1,10 +1,11 @@
-// Prints what this machine's cores can do at best, as JSON: bytes read from memory, and
-// multiply-adds at each precision, in a second.
+// For each line of input, prints as JSON what this machine's cores can do just then: bytes read
+// from memory, and multiply-adds at each precision, in a second.
 #include <sched.h>
 
 #include <algorithm>
 #include <chrono>
 #include <iostream>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -119,7 +120,7 @@ void RunOn(int cpu) {
   sched_setaffinity(0, sizeof(only), &only);
 }
 
-nlohmann::json MeasureCeilings() {
+void MeasureOnDemand() {
   cpu_set_t allowed;
   sched_getaffinity(0, sizeof(allowed), &allowed);
   std::vector<int> cpus;
@@ -136,33 +137,35 @@ nlohmann::json MeasureCeilings() {
 
   const auto best = [&](auto... works) {
     double fastest = 0;
-    for (int attempt = 0; attempt < 12; ++attempt) {
-      for (const auto work : {works...}) {
-        std::vector<double> done(threads);
-        const auto start = std::chrono::steady_clock::now();
-        std::vector<std::jthread> all;
-        all.reserve(threads);
-        for (int thread = 0; thread < threads; ++thread) {
-          all.emplace_back([&, thread] {
-            RunOn(cpus[thread]);
-            done[thread] = work(values.address() + thread * share, share);
-          });
-        }
-        all.clear();
-        const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-        fastest = std::max(fastest, done[0] * threads / time.count());
+    for (const auto work : {works...}) {
+      std::vector<double> done(threads);
+      const auto start = std::chrono::steady_clock::now();
+      std::vector<std::jthread> all;
+      all.reserve(threads);
+      for (int thread = 0; thread < threads; ++thread) {
+        all.emplace_back([&, thread] {
+          RunOn(cpus[thread]);
+          done[thread] = work(values.address() + thread * share, share);
+        });
       }
+      all.clear();
+      const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+      fastest = std::max(fastest, done[0] * threads / time.count());
     }
     return fastest;
   };
   hwy::GetChosenTarget().Update(hwy::SupportedTargets());
-  return {{"bytes", best(HWY_DYNAMIC_POINTER(Read2), HWY_DYNAMIC_POINTER(Read4),
-                         HWY_DYNAMIC_POINTER(Read8))},
-          {"bf16", best(HWY_DYNAMIC_POINTER(Bf16s))},
-          {"integer", best(HWY_DYNAMIC_POINTER(Int8s), HWY_DYNAMIC_POINTER(Int16s))}};
+  for (std::string line; std::getline(std::cin, line);) {
+    const nlohmann::json ceilings = {
+        {"bf16", best(HWY_DYNAMIC_POINTER(Bf16s))},
+        {"integer", best(HWY_DYNAMIC_POINTER(Int8s), HWY_DYNAMIC_POINTER(Int16s))},
+        {"bytes",
+         best(HWY_DYNAMIC_POINTER(Read2), HWY_DYNAMIC_POINTER(Read4), HWY_DYNAMIC_POINTER(Read8))}};
+    std::cout << ceilings << '\n';
+  }
 }
 
 }  // namespace shoal
 
-int main() { std::cout << shoal::MeasureCeilings() << '\n'; }
+int main() { shoal::MeasureOnDemand(); }
 #endif

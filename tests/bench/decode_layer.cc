@@ -1,10 +1,11 @@
-// Decodes a model of one layer on every core, with random weights. Prints as JSON how long each
-// step took, and the least that it had to read and multiply. families.py runs it.
+// Decodes a model of one layer on every core, with random weights, for families.py. Each line of
+// input takes a step, and gets as JSON its time and the least that it had to read and multiply.
 #include <sched.h>
 
 #include <algorithm>
 #include <chrono>
 #include <iostream>
+#include <string>
 #include <vector>
 
 #include "engine/models/architectures.h"
@@ -88,7 +89,7 @@ std::unique_ptr<Model> WithExpertsThatFit(Backend& backend, ModelSpec spec,
   return Model::Create(backend, std::move(spec), limits).value();
 }
 
-nlohmann::json Decode(const nlohmann::json& request) {
+void DecodeOnDemand(const nlohmann::json& request) {
   const int streams = request.at("streams");
   const int context = request.at("context");
   cpu_set_t allowed;
@@ -109,8 +110,8 @@ nlohmann::json Decode(const nlohmann::json& request) {
   const WeightTable& table = model.weights();
   const Cost dense = CostOfWeights(model, 0, table.dense_count);
   const Cost expert = CostOfWeights(model, table.dense_count, table.per_expert);
-  nlohmann::json steps;
-  for (int step = 0; step < request.at("steps"); ++step) {
+  std::string line;
+  for (int step = 0; std::getline(std::cin, line); ++step) {
     Batch batch;
     for (int stream = 0; stream < streams; ++stream) {
       AddSequence(model, step % kSequenceSets * streams + stream, context, 1, batch);
@@ -127,13 +128,18 @@ nlohmann::json Decode(const nlohmann::json& request) {
                streams, streams);
     }
     for (const int rows : tally) cost.Add(expert, rows > 0 ? 1 : 0, rows);
-    steps.push_back(
-        {{"seconds", time.count()}, {"bytes", cost.bytes}, {"multiply_adds", cost.multiply_adds}});
+    const nlohmann::json result = {{"experts", model.spec().experts},
+                                   {"seconds", time.count()},
+                                   {"bytes", cost.bytes},
+                                   {"multiply_adds", cost.multiply_adds}};
+    std::cout << result << '\n';
   }
-  return {{"experts", model.spec().experts}, {"steps", steps}};
 }
 
 }  // namespace
 }  // namespace shoal
 
-int main() { std::cout << shoal::Decode(nlohmann::json::parse(std::cin)) << '\n'; }
+int main(int count, char** arguments) {
+  QCHECK_EQ(count, 2) << "give the settings as JSON";
+  shoal::DecodeOnDemand(nlohmann::json::parse(arguments[1]));
+}

@@ -3,11 +3,9 @@
 import argparse
 import json
 import statistics
-import subprocess
 from typing import Any
 
-from contenders import SHOAL
-from roofline import measure_ceilings
+from roofline import Meter, meter
 
 Config = dict[str, Any]
 
@@ -131,31 +129,31 @@ FAMILIES: dict[str, Config] = {
 }
 
 
-def decode(family: str, flags: argparse.Namespace) -> Any:
-    request = {
+def print_row(family: str, flags: argparse.Namespace, read_ceilings: Meter) -> None:
+    settings = {
         "config": FAMILIES[family] | ONE_LAYER,
         "memory": int(flags.gib * 2**30),
         "streams": flags.streams,
         "context": flags.context,
-        "steps": flags.steps,
     }
-    program = SHOAL.with_name("decode_layer")
-    return json.loads(subprocess.check_output([program], input=json.dumps(request).encode()))
-
-
-def print_row(family: str, result: Any, ceilings: dict[str, float]) -> None:
-    steps = result["steps"]
-    share = statistics.median(
-        max(step["bytes"] / ceilings["bytes"], step["multiply_adds"] / ceilings["bf16"])
-        / step["seconds"]
+    # Bandwidth drifts from second to second, so a few steps and the ceilings take turns.
+    with meter("decode_layer", json.dumps(settings)) as decode:
+        decode(1)
+        turns = [(read_ceilings(1)[0], decode(10)) for _ in range(flags.turns)]
+    rows = [
+        (
+            step["experts"],
+            step["bytes"] / 1e6,
+            step["seconds"] * 1000,
+            ceilings["bytes"] / 1e9,
+            max(step["bytes"] / ceilings["bytes"], step["multiply_adds"] / ceilings["bf16"])
+            / step["seconds"],
+        )
+        for ceilings, steps in turns
         for step in steps
-    )
-    size, seconds = (statistics.median(step[key] for step in steps) for key in ("bytes", "seconds"))
-    print(
-        f"| `{family}` | {result['experts']} | {size / 1e6:.0f} | {1000 * seconds:.2f} "
-        f"| {ceilings['bytes'] / 1e9:.1f} | {share:.0%} |",
-        flush=True,
-    )
+    ]
+    medians = map(statistics.median, zip(*rows, strict=True))
+    print("| `{}` | {:.0f} | {:.0f} | {:.2f} | {:.1f} | {:.0%} |".format(family, *medians))
 
 
 def main() -> None:
@@ -164,17 +162,13 @@ def main() -> None:
     parser.add_argument("--gib", type=float, default=12, help="memory for the layer's weights")
     parser.add_argument("--streams", type=int, default=1, help="tokens in a step")
     parser.add_argument("--context", type=int, default=128, help="tokens in each stream")
-    parser.add_argument("--steps", type=int, default=200, help="steps, of which the median counts")
+    parser.add_argument("--turns", type=int, default=20, help="runs of ten steps")
     flags = parser.parse_args()
     print("| Layer | Experts | Step, MB | Step, ms | Ceiling, GB/s | Of roofline |")
     print("|---|---:|---:|---:|---:|---:|")
-    # Bandwidth drifts, so each layer is held to the better of the ceilings before and after it.
-    before = measure_ceilings()
-    for family in flags.families:
-        result = decode(family, flags)
-        after = measure_ceilings()
-        print_row(family, result, {key: max(before[key], after[key]) for key in after})
-        before = after
+    with meter("ceilings") as read_ceilings:
+        for family in flags.families:
+            print_row(family, flags, read_ceilings)
 
 
 if __name__ == "__main__":

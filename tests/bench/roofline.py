@@ -2,8 +2,11 @@
 
 import json
 import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from subprocess import PIPE
 from typing import Any
 
 from contenders import SHOAL
@@ -13,8 +16,28 @@ from workloads import Workload
 BITS = {"bf16": (16, 16), "int8": (8.25, 8.25), "int4": (4.5, 8.25)}
 
 
+Meter = Callable[[int], list[dict[str, float]]]
+
+
+@contextmanager
+def meter(program: str, *arguments: str) -> Iterator[Meter]:
+    """Keeps a measuring program ready, to take any number of readings on demand."""
+    command = [str(SHOAL.with_name(program)), *arguments]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE) as process:
+
+        def read(count: int) -> list[dict[str, float]]:
+            assert process.stdin and process.stdout
+            process.stdin.write(b"\n" * count)
+            process.stdin.flush()
+            return [json.loads(process.stdout.readline()) for _ in range(count)]
+
+        yield read
+
+
 def measure_ceilings() -> dict[str, float]:
-    return dict(json.loads(subprocess.check_output([SHOAL.with_name("ceilings")])))
+    with meter("ceilings") as read:
+        readings = read(12)
+    return {key: max(reading[key] for reading in readings) for key in readings[0]}
 
 
 @dataclass(frozen=True, eq=False)
