@@ -8,6 +8,8 @@
 #endif
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <concepts>
 
 #include "kernels/cpu/tile-inl.h"
@@ -77,6 +79,44 @@ HWY_INLINE Vector ValuesOfCodes(const uint8_t* codes, int v, int odd, const Fp8G
 #endif
 }
 
+#if HWY_TARGET == HWY_AVX3_ZEN4
+// The low and the high byte of each shrunken magnitude, in BF16.
+inline constexpr auto kMagnitudeBytes = [] {
+  std::array<std::array<uint8_t, 128>, 2> bytes{};
+  for (int code = 0; code < 128; ++code) {
+    const int units = code < 8 ? code : (8 + code % 8) << (code / 8 - 1);
+    const auto bits = std::bit_cast<uint32_t>(static_cast<float>(units) * 0x1p-9F / kFp8Shrinkage);
+    bytes[0][code] = bits >> 16 & 0xff;
+    bytes[1][code] = bits >> 24;
+  }
+  return bytes;
+}();
+
+// Of strip `v`, the values for both inputs. Looking up two strips at once takes half the work of
+// converting them.
+HWY_INLINE Words PairsOfCodes(const uint8_t* codes, size_t strip_stride, int v) {
+  const hn::Repartition<uint64_t, Floats> runs;
+  const auto strip = [&](int odd) HWY_ATTR {
+    const uint8_t* const first = codes + (v - v % 2 + odd) * strip_stride;
+    return hn::LoadU(hn::Half<decltype(runs)>(), reinterpret_cast<const uint64_t*>(first));
+  };
+  // Interleaving works within blocks of 16 bytes, so each gets eight from either strip.
+  static constexpr int64_t kOrder[] = {0, 4, 1, 5, 2, 6, 3, 7};
+  const auto both = hn::BitCast(kBytes, hn::TableLookupLanes(hn::Combine(runs, strip(1), strip(0)),
+                                                             hn::SetTableIndices(runs, kOrder)));
+  const auto sign = hn::Set(kBytes, 0x80);
+  const auto magnitudes = hn::IndicesFromVec(kBytes, hn::AndNot(sign, both));
+  const auto look_up = [&](const auto& table) HWY_ATTR {
+    return hn::TwoTablesLookupLanes(kBytes, hn::LoadU(kBytes, &table[0]),
+                                    hn::LoadU(kBytes, &table[64]), magnitudes);
+  };
+  const auto low = look_up(kMagnitudeBytes[0]);
+  const auto high = hn::OrAnd(look_up(kMagnitudeBytes[1]), both, sign);
+  return hn::BitCast(kWords, v % 2 != 0 ? hn::InterleaveUpper(kBytes, low, high)
+                                        : hn::InterleaveLower(kBytes, low, high));
+}
+#endif
+
 // The tile's sums must be a panel's width apart.
 template <int kRows, int kVectors, std::derived_from<Fp8Group> Group>
 HWY_INLINE void MultiplyColumns(const TileOf<Bf16, Group>& tile, const TileInput* const* rows,
@@ -103,8 +143,12 @@ HWY_INLINE void MultiplyColumns(const TileOf<Bf16, Group>& tile, const TileInput
                                   group);
     };
     const auto pairs = [&](int v) HWY_ATTR {
+#if HWY_TARGET == HWY_AVX3_ZEN4
+      return PairsOfCodes(codes, strip_stride, v);
+#else
       return hn::Or(hn::ShiftRight<16>(hn::BitCast(kWords, singles(v, 0))),
                     hn::BitCast(kWords, singles(v, 1)));
+#endif
     };
     for (size_t k = first, end = std::min(first + kGroupInputs, inputs); k < end; k += 2) {
       FetchLines<kVectors>(fetch, strip_stride);
