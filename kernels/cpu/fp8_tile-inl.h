@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <concepts>
 
 #include "kernels/cpu/tile-inl.h"
@@ -85,9 +84,9 @@ inline constexpr auto kMagnitudeBytes = [] {
   std::array<std::array<uint8_t, 128>, 2> bytes{};
   for (int code = 0; code < 128; ++code) {
     const int units = code < 8 ? code : (8 + code % 8) << (code / 8 - 1);
-    const auto bits = std::bit_cast<uint32_t>(static_cast<float>(units) * 0x1p-9F / kFp8Shrinkage);
-    bytes[0][code] = bits >> 16 & 0xff;
-    bytes[1][code] = bits >> 24;
+    const uint16_t bits = ToBf16(static_cast<float>(units) * 0x1p-9F / kFp8Shrinkage).bits;
+    bytes[0][code] = bits & 0xff;
+    bytes[1][code] = bits >> 8;
   }
   return bytes;
 }();

@@ -153,7 +153,8 @@ def print_row(family: str, flags: argparse.Namespace, read_ceilings: Meter) -> N
         for step in steps
     ]
     medians = map(statistics.median, zip(*rows, strict=True))
-    print("| `{}` | {:.0f} | {:.0f} | {:.2f} | {:.1f} | {:.0%} |".format(family, *medians))
+    line = "| `{}` | {:.0f} | {:.0f} | {:.2f} | {:.1f} | {:.0%} |".format(family, *medians)
+    print(line, flush=True)
 
 
 def main() -> None:
