@@ -1,25 +1,10 @@
-#include "absl/algorithm/container.h"
+// Qwen3-Next, and Qwen3.5, which differs in its defaults and in how it stores its tensors.
 #include "engine/models/architectures.h"
 #include "engine/models/decoder.h"
+#include "engine/models/qwen_blocks.h"
 
 namespace shoal {
 namespace {
-
-BlockSpec QwenFeedForward(ModelConfig& config, int layer, int dense_size, const MoeSpec& moe) {
-  const bool sparse = (layer + 1) % config.Size("decoder_sparse_step", kMaxWidth, 1) == 0 &&
-                      !absl::c_linear_search(config.Integers("mlp_only_layers"), layer);
-  if (sparse) return moe;
-  return Decoder::Mlp(layer, config.Size("intermediate_size", kMaxWidth, dense_size));
-}
-
-MoeSpec QwenSharedMoe(ModelConfig& config, int layer, bool renormalize, int shared_size) {
-  MoeSpec moe = Decoder::Moe(layer, renormalize);
-  moe.shared = {
-      .prefix = Decoder::Name(layer, "mlp.shared_expert"),
-      .intermediate_size = config.Size("shared_expert_intermediate_size", kMaxWidth, shared_size),
-      .gate = Decoder::Name(layer, "mlp.shared_expert_gate.weight")};
-  return moe;
-}
 
 DeltaShape ReadDeltaShape(ModelConfig& config) {
   const DeltaShape shape{
@@ -87,52 +72,6 @@ ModelSpec DescribeQwen35Moe(ModelConfig& config) {
   spec.tied_embeddings = config.Flag("tie_word_embeddings", spec.tied_embeddings);
   spec.renames = {{"model.", "model.language_model."}};
   spec.skipped.push_back({"model.visual.", std::string(kVisionTower)});
-  return spec;
-}
-
-ModelSpec DescribeQwen2Moe(ModelConfig& config) {
-  Decoder decoder(config, {.max_positions = 32768,
-                           .epsilon = 1e-6,
-                           .rope_theta = 1e4,
-                           .experts = 60,
-                           .top_k = 4,
-                           .kv_heads = 16});
-  ModelSpec& spec = decoder.spec;
-  spec.expert_size = config.Size("moe_intermediate_size", kMaxWidth, 1408);
-  decoder.attention.input_bias = config.Flag("qkv_bias", true);
-  decoder.attention.output_bias = false;
-
-  for (int layer = 0; layer < decoder.layers; ++layer) {
-    AttentionSpec attention = decoder.Attention(layer);
-    if (config.Flag("use_sliding_window") &&
-        decoder.HasType(
-            config, layer, "sliding_attention",
-            layer % 2 == 0 && layer < config.Count("max_window_layers", kMaxWidth, 28))) {
-      attention.window = decoder.Window(config, 4096);
-    }
-    const MoeSpec moe = QwenSharedMoe(config, layer, config.Flag("norm_topk_prob"), 5632);
-    spec.blocks.insert(spec.blocks.end(), {attention, QwenFeedForward(config, layer, 5632, moe)});
-  }
-  return spec;
-}
-
-ModelSpec DescribeQwen3Moe(ModelConfig& config) {
-  Decoder decoder(config, {.max_positions = 32768,
-                           .epsilon = 1e-6,
-                           .rope_theta = 1e4,
-                           .experts = 128,
-                           .top_k = 8,
-                           .kv_heads = 4});
-  ModelSpec& spec = decoder.spec;
-  spec.expert_size = config.Size("moe_intermediate_size", kMaxWidth, 768);
-  decoder.attention.query_key_norm = AttentionSpec::QueryKeyNorm::kEachHead;
-  if (config.Flag("use_sliding_window")) decoder.attention.window = decoder.Window(config);
-
-  for (int layer = 0; layer < decoder.layers; ++layer) {
-    const MoeSpec moe = Decoder::Moe(layer, config.Flag("norm_topk_prob"));
-    spec.blocks.insert(spec.blocks.end(),
-                       {decoder.Attention(layer), QwenFeedForward(config, layer, 6144, moe)});
-  }
   return spec;
 }
 
