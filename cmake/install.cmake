@@ -18,7 +18,7 @@ function(install_programs component)
   endforeach()
   # UCX loads these by itself. Those for InfiniBand use the host's rdma-core, which suits its driver.
   install(DIRECTORY ${ucx_LIBDIR}/ucx DESTINATION lib/shoal ${part}
-          FILES_MATCHING REGEX "libuct_(cma|ib|ib_efa|ib_mlx5|rdmacm)\\.so")
+          FILES_MATCHING REGEX "libuct_(cma|cuda|ib|ib_efa|ib_mlx5|rdmacm)\\.so")
 endfunction()
 
 install_programs(shoal shoal)

@@ -124,7 +124,8 @@ bool BlobExchange::Answer(Peer& peer, bool only_urgent) {
   if (!label || (only_urgent && label->kind != Label::Kind::kUrgentRequest)) return false;
   peer.request.clear();
   absl::Span<std::byte> out;
-  if (const std::optional<Staging> staging = peer.link->staging()) {
+  const std::optional<Staging> staging = peer.link->staging();
+  if (staging) {
     // A request that was overtaken must not overwrite the piece that the peer is taking.
     if (label->ticket <= peer.staged_ticket) return true;
     peer.staged_ticket = label->ticket;
@@ -138,7 +139,8 @@ bool BlobExchange::Answer(Peer& peer, bool only_urgent) {
   if (!found) peer.reply.clear();
   label->kind = found ? Label::Kind::kReply : Label::Kind::kRefusal;
   label->checksum = Checksum(peer.reply);
-  peer.link->Send(BytesOf(*label), peer.reply);
+  staging&& found ? peer.link->SendStaged(BytesOf(*label), out.size())
+                  : peer.link->Send(BytesOf(*label), peer.reply);
   return true;
 }
 

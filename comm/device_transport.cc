@@ -19,9 +19,9 @@ std::unique_ptr<LinkTransport> CreateTransport(Backend& backend, size_t max_mess
 }
 
 absl::StatusOr<std::unique_ptr<Link>> FitLink(std::unique_ptr<Link> link, Backend& backend,
-                                              size_t max_message_bytes, bool direct) {
+                                              size_t max_message_bytes, GpuAccess access) {
   if (backend.cuda_queue() == nullptr) return link;
-  return MailboxLink::Open(std::move(link), backend.cuda_queue()->gpu(), max_message_bytes, direct);
+  return MailboxLink::Open(std::move(link), backend.cuda_queue()->gpu(), max_message_bytes, access);
 }
 
 }  // namespace shoal

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "comm/link_transport.h"
+#include "comm/mailbox_link.h"
 
 namespace shoal {
 
@@ -18,8 +19,7 @@ std::unique_ptr<LinkTransport> CreateTransport(Backend& backend, size_t max_mess
                                                All2All all2all = All2All::kAuto);
 
 // Makes a link that is not yet connected fit for that transport, unless it is NCCL's.
-// `direct` lets two devices write into each other's memory, if they can.
 absl::StatusOr<std::unique_ptr<Link>> FitLink(std::unique_ptr<Link> link, Backend& backend,
-                                              size_t max_message_bytes, bool direct);
+                                              size_t max_message_bytes, GpuAccess access);
 
 }  // namespace shoal

@@ -41,11 +41,13 @@ struct Fragment {
   Bytes data;
 };
 
-// Two equal buffers in device memory, one at each end of a link. Each is written by the other end.
+// Two equal buffers, one at each end of a link. Each is written by the other end.
 struct Staging {
   absl::Span<std::byte> own;
-  absl::Span<std::byte> theirs;
+  absl::Span<std::byte> theirs;  // The other end's own, or what SendStaged() copies there.
 };
+
+enum class MemoryKind { kHost, kGpu };
 
 // One end of a connection between two workers. Used by one thread at a time.
 //
@@ -64,12 +66,20 @@ class Link {
   virtual absl::Status Connect(std::string_view address) = 0;
   // Names what carries the data, such as "tcp".
   virtual std::string medium() const = 0;
-  // Once it is connected, both ends have it or neither has.
-  virtual std::optional<Staging> staging() const { return std::nullopt; }
 
   // `payload` must stay readable while sending().
   virtual void Send(Bytes label, Bytes payload) = 0;
   virtual bool sending() const = 0;
+
+  // Gives it buffers, which must outlive it. Both ends must have them before either sends from one.
+  virtual absl::Status Stage(const Staging& /*buffers*/, MemoryKind /*kind*/) {
+    return absl::UnimplementedError("this link takes no buffers");
+  }
+  // Those in device memory, once it is connected. Both ends have them or neither has.
+  virtual std::optional<Staging> staging() const { return std::nullopt; }
+  // Sends an empty message, which arrives once the first `bytes` of `theirs` are in the other end's
+  // `own`. The link must not be sending(). One that a later one overtakes may be lost.
+  virtual void SendStaged(Bytes label, size_t /*bytes*/) { Send(label, {}); }
 
   // Moves data both ways, and returns whether there was any to move.
   virtual bool Poll(absl::FunctionRef<void(const Fragment&)> receive) = 0;

@@ -175,18 +175,19 @@ absl::Status LinkTransport::CompleteExchange() {
   return absl::OkStatus();
 }
 
+bool LinkTransport::Poll(const Member& peer) {
+  auto& [link, inbound] = *peer.connection;
+  return link != nullptr && link->Poll([&](const Fragment& fragment) {
+    inbound.Add(fragment);
+    progress_.fetch_add(1, std::memory_order_relaxed);
+  });
+}
+
 void LinkTransport::WaitUntil(absl::FunctionRef<bool()> done) {
   bool finished = done();
   const auto poll = [&] {
     bool moved = false;
-    for (const Member& peer : peers_) {
-      auto& [link, inbound] = *peer.connection;
-      if (link == nullptr) continue;
-      moved |= link->Poll([&](const Fragment& fragment) {
-        inbound.Add(fragment);
-        progress_.fetch_add(1, std::memory_order_relaxed);
-      });
-    }
+    for (const Member& peer : peers_) moved |= Poll(peer);
     finished = done();
     return finished || moved;
   };

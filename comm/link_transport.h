@@ -88,6 +88,8 @@ class LinkTransport : public Transport {
   int own_seat() const { return own_seat_; }
   const std::vector<Member>& peers() const { return peers_; }
   void SendTo(const Member& peer, const Stamp& stamp, Bytes payload);
+  // Returns whether anything moved.
+  bool Poll(const Member& peer);
   // ExchangeHeaders() for any stamp.
   absl::Status ShareWithAll(const Stamp& stamp, absl::Span<std::byte> parts);
   // Fails once the epoch is abandoned.

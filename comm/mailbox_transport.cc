@@ -8,17 +8,11 @@
 namespace shoal {
 namespace {
 
-constexpr uint64_t kStepBits = ~uint64_t{0} << 32;
 constexpr int kCopyingBlocks = 32;
 
 // The lanes that kernels use are not 0, so neither is a tag.
 uint32_t TagOf(const Stamp& stamp) {
   return stamp.layer << 20 | stamp.round << 4 | static_cast<int>(stamp.lane);
-}
-
-Stamp StampOf(uint64_t step, uint64_t tag) {
-  return {step, static_cast<int32_t>(tag >> 20 & 0xfff), static_cast<int16_t>(tag >> 4 & 0xffff),
-          static_cast<Lane>(tag & 0xf)};
 }
 
 // For a word that a kernel uses at the same time.
@@ -63,10 +57,10 @@ void MailboxTransport::Begin(uint64_t epoch, absl::Span<const PeerId> members, i
 void MailboxTransport::SeatPeers() {
   std::vector<cuda::Correspondent> seats(peers().size() + 1);
   for (const Member& peer : peers()) {
-    auto& link = dynamic_cast<MailboxLink&>(*peer.connection->link);
-    seats[peer.seat] = {link.own(), link.theirs()};
+    const auto& link = dynamic_cast<const MailboxLink&>(*peer.connection->link);
+    seats[peer.seat] = link.correspondent();
     by_seat_[peer.seat] = peer.id;
-    if (link.relayed()) relayed_.push_back({&peer, &link});
+    if (link.relayed()) relayed_.push_back(&peer);
   }
   queue_.EnqueueCopy(queue_.on_device()->seats, seats.data(), seats.size() * sizeof(seats[0]));
 }
@@ -74,11 +68,10 @@ void MailboxTransport::SeatPeers() {
 void MailboxTransport::OpenPass(uint64_t step) {
   if (peers().empty()) return;
   if (!std::exchange(seated_, true)) SeatPeers();
-  step_ = step;
   // What is left in a mailbox, of any epoch, must not look like a message of this step.
-  step_tag_ = (RandomBits(0, epoch()) + step) << 32;
+  const uint64_t tag = (RandomBits(0, epoch()) + step) << 32;
   const cuda::StepCard card{
-      epoch(), step, step_tag_, {own_seat(), static_cast<int32_t>(peers().size()) + 1}};
+      epoch(), step, tag, {own_seat(), static_cast<int32_t>(peers().size()) + 1}};
   queue_.EnqueueCopy(&queue_.on_device()->card, &card, sizeof(card));
   if (relayed_.empty()) return;
   duty_ = Duty::kRelaying;
@@ -91,10 +84,8 @@ absl::Status MailboxTransport::ClosePass(absl::Status finished) {
   duty_ = Duty::kEnding;
   while (!SpinUntil(std::chrono::seconds(1), [&] { return duty_ == Duty::kResting; })) {
   }
-  if (!finished.ok()) return finished;
   // No kernel waits for its last message to leave.
-  for (Relayed& relayed : relayed_) Relay(relayed);
-  return CompleteExchange();
+  return finished.ok() ? CompleteExchange() : finished;
 }
 
 cuda::Exchange MailboxTransport::ExchangeOf(const Stamp& stamp, DeviceRows<std::byte> rows,
@@ -126,41 +117,12 @@ void MailboxTransport::RunRelay() {
     while (duty_ == Duty::kRelaying) {
       SpinUntil(std::chrono::seconds(1), [&] {
         bool moved = false;
-        for (Relayed& relayed : relayed_) moved |= Relay(relayed);
+        for (const Member* peer : relayed_) moved |= Poll(*peer);
         return moved || duty_ != Duty::kRelaying;
       });
     }
     duty_ = Duty::kResting;
   }
-}
-
-// Does for one peer what its GPU would do if it could reach the mailboxes.
-bool MailboxTransport::Relay(Relayed& relayed) {
-  MailboxLink& link = *relayed.link;
-  Inbound& inbound = relayed.peer->connection->inbound;
-  cuda::Mailbox& in = *link.own();
-  cuda::Mailbox& out = *link.theirs();
-  const auto is_new = [&](uint64_t tag, uint64_t& last) {
-    return (tag & kStepBits) == step_tag_ && tag != 0 && std::exchange(last, tag) != tag;
-  };
-  if (is_new(Word(out.posted), relayed.sent)) {
-    SendTo(*relayed.peer, StampOf(step_, relayed.sent),
-           {reinterpret_cast<std::byte*>(&out + 1), out.bytes});
-  }
-  if (is_new(Word(out.wanted), relayed.expected)) {
-    inbound.Expect({epoch(), StampOf(step_, relayed.expected)},
-                   {reinterpret_cast<std::byte*>(&in + 1), link.message_bytes()});
-    relayed.delivered = false;
-  }
-  const bool moved = link.Poll([&](const Fragment& fragment) { inbound.Add(fragment); });
-
-  if (!link.sending() && Word(in.taken) != relayed.sent) Word(in.taken) = relayed.sent;
-  if (!relayed.delivered && (!inbound.incomplete() || !inbound.status().ok())) {
-    Word(in.bytes) = inbound.status().ok() ? inbound.size() : ~uint64_t{0};
-    Word(in.posted) = relayed.expected;
-    relayed.delivered = true;
-  }
-  return moved;
 }
 
 }  // namespace shoal

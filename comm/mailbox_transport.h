@@ -14,9 +14,8 @@ namespace shoal {
 // graph; they find the epoch, the step and the peers in device memory. Step headers go by the
 // links.
 //
-// For a peer whose memory cannot be mapped, a relay thread stands at the other end of the mailboxes
-// and has the links to itself from OpenPass() to ClosePass(). It makes no CUDA call, so none that
-// waits for the GPU can hold it up.
+// The links to peers whose memory cannot be mapped must be polled while kernels run. A relay thread
+// has them to itself from OpenPass() to ClosePass().
 class MailboxTransport final : public LinkTransport {
  public:
   MailboxTransport(Backend& backend, size_t max_message_bytes);
@@ -36,30 +35,19 @@ class MailboxTransport final : public LinkTransport {
 
  private:
   enum class Duty { kResting, kRelaying, kEnding, kGone };
-  // The tags of the last message in each direction.
-  struct Relayed {
-    const Member* peer;
-    MailboxLink* link;
-    uint64_t sent = 0;
-    uint64_t expected = 0;
-    bool delivered = true;
-  };
 
   cuda::Exchange ExchangeOf(const Stamp& stamp, DeviceRows<std::byte> rows,
                             DeviceSpan<Extent> parts) const;
   int Blocks() const;
   void SeatPeers();
   void RunRelay();
-  bool Relay(Relayed& relayed);
 
   cuda::Queue& queue_;
   cuda::Noticeboard& board_;
   std::atomic<PeerId> by_seat_[cuda::kMostSeats] = {};
 
   bool seated_ = false;
-  uint64_t step_ = 0;
-  uint64_t step_tag_ = 0;
-  std::vector<Relayed> relayed_;
+  std::vector<const Member*> relayed_;
   std::atomic<Duty> duty_ = Duty::kResting;
   std::jthread relay_{[this] { RunRelay(); }};
 };

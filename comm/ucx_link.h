@@ -1,16 +1,21 @@
 #pragma once
 
+#include <ucp/api/ucp.h>
+
 #include <memory>
-#include <string>
+#include <string_view>
 
 #include "comm/link.h"
 
 namespace shoal {
 
-// Equal for two processes exactly when their links can be near.
-std::string UcxLocality();
+// What UCX must be set to send in one piece. Each fragment fits one, so that it never allocates to
+// put a message together. Over TCP each costs a system call.
+inline constexpr size_t kSharedSegmentBytes = 16640;
+inline constexpr size_t kTcpSegmentBytes = 262400;
 
-// UCX's own variables, such as UCX_TLS and UCX_NET_DEVICES, win over what is chosen here.
-std::unique_ptr<LinkFactory> CreateUcxLinkFactory(bool loopback_only);
+absl::Status CheckUcx(ucs_status_t status, std::string_view doing);
+
+absl::StatusOr<std::unique_ptr<Link>> OpenUcxLink(ucp_context_h context);
 
 }  // namespace shoal

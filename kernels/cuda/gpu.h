@@ -19,6 +19,8 @@ struct GpuFacts {
   size_t memory_bytes = 0;
   int shared_bytes = 0;                // The most for a block.
   std::vector<std::string> reachable;  // The GPUs whose memory it can map, itself among them.
+  bool takes_network_writes = false;   // And can make them visible to a kernel that is running.
+  bool memory_is_hosts = false;
 };
 
 // One GPU with one queue. Any thread may call the methods before Enqueue().
@@ -53,6 +55,9 @@ class Gpu {
   // Another process opens it by its handle.
   virtual absl::StatusOr<Shareable> AllocateShareable(size_t bytes) = 0;
   virtual absl::StatusOr<Memory> OpenShared(const std::string& handle, size_t bytes) = 0;
+
+  // Lets running kernels see what a network adapter has written into its memory.
+  virtual void FlushNetworkWrites() = 0;
 
   // It also makes this the GPU that the library finds on the calling thread.
   virtual absl::StatusOr<std::unique_ptr<Stream>> OpenStream() = 0;

@@ -10,19 +10,20 @@ namespace shoal::cuda {
 
 enum class Fault : uint64_t;
 
-// Holds one message at a time, which follows it in memory. Only the other end of one link writes to
-// it, so giving up the mailbox fences that end. A message is known by its tag, which is never 0.
+// Holds one message at a time. Only the other end of one link writes to it, so giving up the
+// mailbox fences that end. A message is known by its tag, which is never 0.
 struct alignas(256) Mailbox {
   uint64_t posted;  // The tag of the message that is here.
   uint64_t bytes;
-  uint64_t taken;   // That of the last message which the other end has read from its own mailbox.
-  uint64_t wanted;  // That of the one which the other end is waiting for.
+  uint64_t taken;  // That of the last message which the other end has read from its own mailbox.
 };
 
 // The other end is the peer's GPU, or else a thread of this host that stands in for it.
 struct Correspondent {
   Mailbox* own = nullptr;
   Mailbox* theirs = nullptr;
+  const std::byte* own_message = nullptr;
+  std::byte* their_message = nullptr;
   uint64_t last_posted = 0;  // In this epoch.
 };
 

@@ -73,6 +73,8 @@ void AddModelFlags(CLI::App& app, Flags& flags) {
   AddChoice(app, "--all2all-backend", engine.all2all,
             {{"auto", All2All::kAuto}, {"ucx", All2All::kUcx}, {"nccl", All2All::kNccl}},
             "How GPUs send tokens; auto maps each other's memory where it can");
+  app.add_flag("--gpudirect", engine.gpudirect,
+               "Between hosts, UCX reads and writes the GPUs' memory");
   app.add_option("--kernel-target", engine.kernel_target,
                  "Such as AVX2 (default: the fastest here)");
   AddCount(app, "--threads", engine.threads, 1, kMaxThreads,

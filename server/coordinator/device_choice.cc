@@ -64,9 +64,10 @@ absl::Status ChooseDevice(CoordinatorOptions& options) {
     return absl::InvalidArgumentError(
         absl::StrCat("--kernel-target ", target, " is not for this --device"));
   }
-  if (!gpu && options.all2all == All2All::kNccl) {
+  if (!gpu && (options.all2all == All2All::kNccl || options.gpudirect)) {
     return absl::InvalidArgumentError(
-        "--all2all-backend nccl is for GPUs, and the device is the CPU");
+        absl::StrCat(options.gpudirect ? "--gpudirect" : "--all2all-backend nccl",
+                     " is for GPUs, and the device is the CPU"));
   }
 
   const DeviceDefaults defaults = DefaultsFor(target);

@@ -42,6 +42,7 @@ absl::StatusOr<WorkerId> Group::Connect(wire::Hello hello, WorkerLine line) {
   welcome.set_loopback_only(options_.admin.loopback);
   welcome.set_memory_bytes(hello.memory_bytes());
   welcome.set_all2all(static_cast<int32_t>(options_.all2all));
+  welcome.set_gpudirect(options_.gpudirect);
   for (const auto& [other, connection] : connections_.all()) {
     if (gpus_.contains(id) && gpus_.contains(other) && gpus_[id] == gpus_[other]) {
       welcome.set_shares_gpu(true);

@@ -30,6 +30,7 @@ struct CoordinatorOptions {
   Device device = Device::kAuto;
   std::string kernel_target;  // Empty for that device's fastest.
   All2All all2all = All2All::kAuto;
+  bool gpudirect = false;
 
   int max_model_len = 0;
   int max_num_seqs = 256;

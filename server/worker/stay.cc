@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "comm/device_transport.h"
-#include "comm/ucx_link.h"
+#include "comm/ucx_factory.h"
 #include "server/worker/memory_split.h"
 #include "server/worker/numa.h"
 
@@ -17,7 +17,7 @@ Stay::Stay(const wire::Welcome& welcome, DeviceState& device, const WeightSource
       device_(device),
       report_(std::move(report)),
       expert_bytes_(device.model().experts().backed_bytes()),
-      link_factory_(CreateUcxLinkFactory(welcome.loopback_only())),
+      link_factory_(CreateUcxLinkFactory({welcome.loopback_only(), welcome.gpudirect()})),
       stepper_(device, all2all_, report_, std::move(fail)),
       mesh_(*link_factory_, device, MeshHooks()) {
   const auto resized = [this](size_t bytes, bool settled) {
@@ -39,19 +39,22 @@ Stay::~Stay() {
   stepper_.Stop();
 }
 
+GpuAccess Stay::AccessFor(bool near) const {
+  return {near && all2all_ == All2All::kAuto, welcome_.gpudirect()};
+}
+
 Mesh::Hooks Stay::MeshHooks() {
   const auto for_tokens = [this](std::unique_ptr<Link> link,
                                  bool near) -> absl::StatusOr<std::unique_ptr<Link>> {
     if (all2all_ == All2All::kNccl) return link;
     const Model& model = device_.model();
-    return FitLink(std::move(link), model.backend(), model.max_message_bytes(),
-                   near && all2all_ == All2All::kAuto);
+    return FitLink(std::move(link), model.backend(), model.max_message_bytes(), AccessFor(near));
   };
   const auto for_blobs = [this](std::unique_ptr<Link> link,
                                 bool near) -> absl::StatusOr<std::unique_ptr<Link>> {
-    if (!near || all2all_ != All2All::kAuto) return link;
-    return FitLink(std::move(link), device_.model().backend(), BlobExchange::kStagingBytes,
-                   /*direct=*/true);
+    const GpuAccess access = AccessFor(near);
+    if (!access.mapping && !access.gpudirect) return link;
+    return FitLink(std::move(link), device_.model().backend(), BlobExchange::kStagingBytes, access);
   };
   const auto opened = [this](PeerId peer, const LinkAddresses& addresses) {
     wire::FromWorker message;

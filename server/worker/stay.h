@@ -30,6 +30,7 @@ class Stay {
   wire::FromWorker Heartbeat() const { return stepper_.Heartbeat(); }
 
  private:
+  GpuAccess AccessFor(bool near) const;
   Mesh::Hooks MeshHooks();
   void OnStepThread(absl::AnyInvocable<void()> task) { stepper_.mailbox().Post(std::move(task)); }
   void Start(const wire::Start& start);

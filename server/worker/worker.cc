@@ -11,7 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "comm/nccl_transport.h"
-#include "comm/ucx_link.h"
+#include "comm/ucx_factory.h"
 #include "engine/self_check.h"
 #include "engine/weights/sources.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -53,7 +53,7 @@ class RemoteWeights final : public WeightSource {
 bool IsRefusal(const absl::Status& status) {
   return absl::IsUnauthenticated(status) || absl::IsFailedPrecondition(status) ||
          absl::IsResourceExhausted(status) || absl::IsInvalidArgument(status) ||
-         absl::IsUnimplemented(status) || absl::IsNotFound(status);
+         absl::IsUnimplemented(status) || absl::IsNotFound(status) || absl::IsOutOfRange(status);
 }
 
 class GroupWorker final : public Worker {

@@ -57,6 +57,8 @@ class EmulatedGpu final : public Gpu {
     return MapFile(file, bytes);
   }
 
+  void FlushNetworkWrites() override {}
+
   // The emulated NCCL launches no kernels, and wants only the GPU's id.
   absl::StatusOr<std::unique_ptr<Stream>> OpenStream() override {
     struct Unused final : Stream {
@@ -146,8 +148,13 @@ class EmulatedGpu final : public Gpu {
 absl::StatusOr<std::vector<GpuFacts>> ListGpus() {
   const std::vector<std::string> ids = {"first", "second"};
   constexpr size_t kMemoryBytes = size_t{2} << 30;
-  return std::vector<GpuFacts>{{ids[0], 90, 2, kMemoryBytes, kEmulatedSharedBytes, ids},
-                               {ids[1], 90, 2, kMemoryBytes, kEmulatedSharedBytes, ids}};
+  std::vector<GpuFacts> gpus;
+  gpus.reserve(ids.size());
+  for (const std::string& id : ids) {
+    gpus.push_back({id, 90, 2, kMemoryBytes, kEmulatedSharedBytes, ids,
+                    /*takes_network_writes=*/true, /*memory_is_hosts=*/true});
+  }
+  return gpus;
 }
 
 absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(int ordinal) {

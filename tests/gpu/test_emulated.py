@@ -37,12 +37,19 @@ def emulated(monkeypatch):
     monkeypatch.setattr("harness.server.SHOAL", EMULATED)
 
 
+def shared_by(server, workers):
+    status = server.status()
+    holders = sum(worker["experts"] > 0 for worker in status["workers"])
+    return status["phase"] == "serving" and holders == workers
+
+
 @pytest.mark.parametrize(
     ("part", "backend"),
     [
         ("parity", "auto"),
         ("elastic", "auto"),
         ("elastic", "ucx"),
+        pytest.param("elastic", "gpudirect", marks=pytest.mark.slow),
         pytest.param("elastic", "nccl", marks=needs_nccl),
     ],
 )
@@ -65,15 +72,27 @@ def test_the_check_passes(kit, part, backend):
     assert result.stdout.endswith("PASSED\n"), result.stdout + result.stderr
 
 
+@pytest.mark.parametrize(("flags", "transport"), [((), "tcp"), (("--gpudirect",), "tcp+gpudirect")])
+def test_gpus_that_share_no_memory_give_the_same_answers(kit, emulated, flags, transport):
+    flags += ("--all2all-backend", "ucx", "--worker-memory", "256MiB")
+    with Server(kit / "models/mixtral", *flags, env={"UCX_TLS": "tcp"}) as server:
+
+        def answers():
+            return generate(server, [list(range(5, 65)), [8, 9]], 4, seed=1)
+
+        alone = answers()
+        scale(server, 2)
+        wait_until(lambda: shared_by(server, 2), "both have experts")
+        assert {worker["transport"] for worker in members(server).values()} == {transport}
+        assert answers() == alone
+
+
 def test_auto_takes_gpus_and_a_worker_joins_from_outside(kit, emulated):
     with Server(kit / "models/mixtral") as server:
         with joiner(admin_address(server), "--device", "cpu") as without:
             assert without.process.wait(PATIENCE) == 1 and "CUDA_SM90" in without.log
         with joiner(admin_address(server), "--gpu", 1):
-            wait_until(
-                lambda: sum(w["experts"] > 0 for w in members(server).values()) == 2,
-                "it has joined",
-            )
+            wait_until(lambda: shared_by(server, 2), "it has joined")
             workers = members(server).values()
             assert {worker["transport"] for worker in workers} == {"cuda_ipc"}
             assert server.status()["kernel_target"] == "CUDA_SM90"
@@ -89,14 +108,9 @@ def test_a_fault_in_nccl_is_repaired_and_changes_no_answer(kit, emulated, tmp_pa
         def answers():
             return generate(server, [[5, 6, 7], [8, 9]], 4, seed=1)
 
-        def shared_by_three():
-            status = server.status()
-            holders = sum(worker["experts"] > 0 for worker in status["workers"])
-            return status["phase"] == "serving" and holders == 3
-
         alone = answers()
         scale(server, 3)
-        wait_until(shared_by_three, "all have experts")
+        wait_until(lambda: shared_by(server, 3), "all have experts")
         assert {worker["transport"] for worker in members(server).values()} == {"nccl"}
         assert answers() == alone
         fault.touch()

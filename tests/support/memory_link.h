@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/log/check.h"
 #include "comm/link.h"
 #include "tests/support/dice.h"
 
@@ -21,6 +22,7 @@ struct Packet {
   size_t offset = 0;
   size_t total = 0;
   std::vector<std::byte> data;
+  uint64_t staged = 0;  // Its serial number, if its data is for the buffer.
 
   Fragment view() const { return {label, offset, total, data}; }
 };
@@ -43,6 +45,10 @@ class Wire {
 
   // Puts on the wire what an end is sending. Only the thread that uses that end may call it.
   void Flush(int side) {
+    if (const auto staged = std::exchange(sides_[side].unsent_staged, {})) {
+      const auto& [label, data] = *staged;
+      Deliver(1 - side, {label, 0, 0, {data.begin(), data.end()}, ++sides_[side].staged_sent});
+    }
     for (const auto& [label, payload] : std::exchange(sides_[side].unsent, {})) {
       size_t offset = 0;
       do {
@@ -70,6 +76,10 @@ class Wire {
     std::vector<std::pair<std::vector<std::byte>, Bytes>> unsent;  // Labels and payloads.
     std::vector<Packet> arrived;
     std::vector<std::byte> staging;
+    Staging buffers;  // From Stage().
+    std::optional<std::pair<std::vector<std::byte>, Bytes>> unsent_staged;
+    uint64_t staged_sent = 0;
+    uint64_t staged_received = 0;
   };
 
   class MemoryLink final : public Link {
@@ -82,27 +92,46 @@ class Wire {
     absl::Status Connect(std::string_view /*address*/) override { return absl::OkStatus(); }
     std::string medium() const override { return "memory"; }
     std::optional<Staging> staging() const override {
-      if (wire_.sides_[side_].staging.empty()) return std::nullopt;
-      return Staging{absl::MakeSpan(wire_.sides_[side_].staging),
+      if (own().staging.empty()) return std::nullopt;
+      return Staging{absl::MakeSpan(own().staging),
                      absl::MakeSpan(wire_.sides_[1 - side_].staging)};
     }
 
     void Send(Bytes label, Bytes payload) override {
-      wire_.sides_[side_].unsent.push_back({{label.begin(), label.end()}, payload});
+      own().unsent.push_back({{label.begin(), label.end()}, payload});
     }
-    bool sending() const override { return !wire_.sides_[side_].unsent.empty(); }
+    bool sending() const override { return !own().unsent.empty() || own().unsent_staged; }
+
+    absl::Status Stage(const Staging& buffers, MemoryKind /*kind*/) override {
+      own().buffers = buffers;
+      return absl::OkStatus();
+    }
+    void SendStaged(Bytes label, size_t bytes) override {
+      CHECK(!sending());
+      if (staging()) return Send(label, {});
+      own().unsent_staged = {{label.begin(), label.end()}, own().buffers.theirs.first(bytes)};
+    }
 
     bool Poll(absl::FunctionRef<void(const Fragment&)> receive) override {
       const bool sent = sending();
       wire_.Flush(side_);
-      const std::vector<Packet> packets = wire_.TakeSome(side_);
-      for (const Packet& packet : packets) receive(packet.view());
+      std::vector<Packet> packets = wire_.TakeSome(side_);
+      for (Packet& packet : packets) {
+        if (packet.staged > 0) {
+          if (packet.staged < own().staged_received) continue;
+          own().staged_received = packet.staged;
+          std::ranges::copy(std::exchange(packet.data, {}), own().buffers.own.begin());
+        }
+        receive(packet.view());
+      }
       return sent || !packets.empty();
     }
 
     std::optional<int> Arm() override { return sending() ? std::nullopt : wire_.Arm(side_); }
 
    private:
+    Side& own() const { return wire_.sides_[side_]; }
+
     Wire& wire_;
     const int side_;
   };

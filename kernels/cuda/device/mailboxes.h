@@ -58,7 +58,7 @@ SHOAL_DEVICE void Run(const PostMessages& kernel) {
   // After a failure the rows mean nothing, and a peer must not finish its step with them.
   if (!HasFailed(exchange)) {
     ForEachPeer(exchange, /*together=*/true, [&](int seat) {
-      CopyByGrid(exchange.seats[seat].theirs + 1, exchange.rows.row(exchange.parts[seat].first),
+      CopyByGrid(exchange.seats[seat].their_message, exchange.rows.row(exchange.parts[seat].first),
                  BytesOfPart(exchange, seat));
     });
   }
@@ -80,7 +80,6 @@ SHOAL_DEVICE void Run(const CollectMessages& kernel) {
   uint64_t* const sizes = Shared<uint64_t>();  // Read once, since the peer could change them.
   ForEachPeer(exchange, /*together=*/false, [&](int seat) {
     const Correspondent& peer = exchange.seats[seat];
-    if (BlockIndex() == 0 && !HasFailed(exchange)) StoreRelease(&peer.theirs->wanted, tag);
     AwaitTag(exchange, seat, &peer.own->posted, tag);
     const uint64_t bytes = sizes[seat] = LoadAcquire(&peer.own->bytes);
     const uint64_t room = BytesOfPart(exchange, seat);
@@ -92,7 +91,7 @@ SHOAL_DEVICE void Run(const CollectMessages& kernel) {
   SyncBlock();
   if (!HasFailed(exchange)) {
     ForEachPeer(exchange, /*together=*/true, [&](int seat) {
-      CopyByGrid(exchange.rows.row(exchange.parts[seat].first), exchange.seats[seat].own + 1,
+      CopyByGrid(exchange.rows.row(exchange.parts[seat].first), exchange.seats[seat].own_message,
                  sizes[seat]);
     });
   }

@@ -48,6 +48,12 @@ Function* FromDriver(const char* name) {
 
 CUdeviceptr AddressOf(const std::byte* address) { return reinterpret_cast<CUdeviceptr>(address); }
 
+bool OrdersNetworkWrites(int ordinal) {
+  int ordering = cudaGPUDirectRDMAWritesOrderingNone;
+  cudaDeviceGetAttribute(&ordering, cudaDevAttrGPUDirectRDMAWritesOrdering, ordinal);
+  return ordering >= cudaGPUDirectRDMAWritesOrderingOwner;
+}
+
 class RuntimeStream final : public Gpu::Stream {
  public:
   explicit RuntimeStream(cudaStream_t stream) : stream_(stream) {}
@@ -174,6 +180,14 @@ class RuntimeGpu final : public Gpu {
     return Own(memory, cudaIpcCloseMemHandle);
   }
 
+  void FlushNetworkWrites() override {
+    if (orders_network_writes_) return;
+    Select();
+    Note(Check(cudaDeviceFlushGPUDirectRDMAWrites(cudaFlushGPUDirectRDMAWritesTargetCurrentDevice,
+                                                  cudaFlushGPUDirectRDMAWritesToOwner),
+               "flush the network's writes"));
+  }
+
   absl::StatusOr<std::unique_ptr<Stream>> OpenStream() override {
     Select();
     cudaStream_t stream = nullptr;
@@ -291,6 +305,7 @@ class RuntimeGpu final : public Gpu {
   const GpuFacts facts_;
   CUmemAllocationProp properties_{};
   size_t granule_bytes_ = 0;
+  const bool orders_network_writes_ = OrdersNetworkWrites(ordinal_);
   bool kernels_await_ = false;  // Whether AwaitEarlierKernels() does anything.
   cudaStream_t stream_ = nullptr;
   cudaEvent_t mark_ = nullptr;
@@ -322,6 +337,10 @@ absl::StatusOr<std::vector<GpuFacts>> ListGpus() {
     gpus.push_back({absl::BytesToHexString({gpu.uuid.bytes, sizeof(gpu.uuid.bytes)}),
                     10 * gpu.major + gpu.minor, gpu.multiProcessorCount, gpu.totalGlobalMem,
                     static_cast<int>(gpu.sharedMemPerBlockOptin)});
+    gpus.back().takes_network_writes =
+        gpu.gpuDirectRDMASupported != 0 &&
+        (OrdersNetworkWrites(ordinal) ||
+         (gpu.gpuDirectRDMAFlushWritesOptions & cudaFlushGPUDirectRDMAWritesOptionHost) != 0);
   }
   for (int from = 0; from < count; ++from) {
     for (int to = 0; to < count; ++to) {

@@ -74,7 +74,7 @@ class LocalGroup {
         Wire& wire = wires_.emplace_back(wires_.size());
         const auto fitted = [&](int side, const Worker& worker) {
           return FitLink(wire.End(side), *worker.backend, worker.model->max_message_bytes(),
-                         options.direct)
+                         {.mapping = options.direct})
               .value();
         };
         std::unique_ptr<Link> to_b = fitted(0, workers_[a]);
