@@ -4,6 +4,7 @@
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "engine/models/architectures.h"
 #include "engine/weights/file.h"
 #include "engine/weights/sources.h"
@@ -14,6 +15,18 @@ namespace shoal {
 namespace {
 
 constexpr size_t kMaxReadBytes = size_t{32} << 20;
+
+// ModelOpt may leave no trace in config.json, and its checkpoint would then pass for BF16.
+absl::Status CheckForModelOpt(const std::filesystem::path& config_file, std::string_view config) {
+  std::error_code unreadable;
+  if (absl::StrContains(config, R"("quantization_config")") ||
+      !std::filesystem::exists(config_file.parent_path() / "hf_quant_config.json", unreadable)) {
+    return absl::OkStatus();
+  }
+  return absl::UnimplementedError(
+      "hf_quant_config.json marks a checkpoint of NVIDIA's ModelOpt, such as NVFP4, which is not "
+      "supported");
+}
 
 }  // namespace
 
@@ -37,6 +50,7 @@ absl::StatusOr<ServedCheckpoint> ServedCheckpoint::Describe(
   ABSL_ASSIGN_OR_RETURN(const File config, File::Open(config_file));
   ABSL_ASSIGN_OR_RETURN(*recipe.mutable_config(), config.ReadText(0, config.size()));
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, DescribeModel(recipe.config()));
+  ABSL_RETURN_IF_ERROR(CheckForModelOpt(config_file, recipe.config()));
   recipe.set_dummy_weights(options.dummy_weights);
   recipe.set_weight_format(static_cast<int32_t>(options.weight_format));
   recipe.set_kernel_target(options.kernel_target);

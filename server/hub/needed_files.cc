@@ -45,6 +45,7 @@ absl::StatusOr<std::set<std::string>> ReadShardNames(const std::filesystem::path
 absl::Status GatherNeededFiles(const std::filesystem::path& snapshot, CheckpointFiles files,
                                FileProvider provide) {
   ABSL_RETURN_IF_ERROR(Require("config.json", provide));
+  ABSL_RETURN_IF_ERROR(provide("hf_quant_config.json").status());
   if (files == CheckpointFiles::kConfigOnly) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const bool has_ranks, provide("tiktoken.model"));
   ABSL_RETURN_IF_ERROR(has_ranks ? provide(kTokenizer).status() : Require(kTokenizer, provide));

@@ -232,6 +232,15 @@ def test_a_file_or_a_name_in_place_of_the_folder(model, tight, tmp_path):
     assert plan(NAME, *tight, env=env | {"HF_HUB_OFFLINE": "1"}) == expected
 
 
+def test_a_modelopt_checkpoint_does_not_pass_for_bf16(model, tmp_path):
+    with MockHub().running() as hub:
+        env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+        hub.files["config.json"] = (model / "config.json").read_bytes()
+        hub.files["hf_quant_config.json"] = b'{"quantization": {"quant_algo": "NVFP4"}}'
+        text, status, log = run_plan(NAME, env=env)
+    assert (text, status) == ("", 1) and "ModelOpt" in log
+
+
 def test_a_config_file_of_the_server(model, tight, tmp_path):
     path = tmp_path / "serve.yaml"
     path.write_text(f"port: 9000\ndata-parallel-size: 5\nworker-memory: {tight[1]}\n")
@@ -243,6 +252,7 @@ def test_a_config_file_of_the_server(model, tight, tmp_path):
     [
         (("--max-model-len", 200000), "131072"),
         (("--device", "cpu", "--all2all-backend", "nccl"), "--all2all-backend"),
+        (("--device", "cpu", "--gpudirect"), "--gpudirect"),
         (("--device", "cpu", "--gpu-memory", "80GB"), "--gpu-memory"),
     ],
 )
