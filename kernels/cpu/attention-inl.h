@@ -149,15 +149,15 @@ class AttentionTask {
     Tile tile{.row_count = rows,
               .strip_stride = StripBytes(WeightFormat::kBf16, key_size),
               .inputs = key_size,
-              .sums_stride = kSegmentTokens,
-              .sharers = 1};
+              .sums_stride = kSegmentTokens};
     for (int r = 0; r < rows; ++r) tile.rows[r] = HeadOf(op_.queries, key_size, first_row + r);
     for (int key = start; key < keys; key += kPageTokens) {
       tile.panel = PageAt(segment + key).keys;
       tile.sums = &scores[0][key];
-      tile.upcoming = !prefetch                  ? nullptr
-                      : key + kPageTokens < keys ? PageAt(segment + key + kPageTokens).keys
-                                                 : PageAt(segment + start).values;
+      const Bf16* upcoming = !prefetch                  ? nullptr
+                             : key + kPageTokens < keys ? PageAt(segment + key + kPageTokens).keys
+                                                        : PageAt(segment + start).values;
+      tile.upcoming = {upcoming, tile.strip_stride, 1};
       Multiply(tile);
     }
 
@@ -188,7 +188,7 @@ class AttentionTask {
       for (int panel = 0; panel < ValuePanels(op_.shape); ++panel) {
         const size_t offset = panel * PanelSize(kPageTokens);
         tile.panel = PageAt(segment + key).values + offset;
-        tile.upcoming = upcoming == nullptr ? nullptr : upcoming + offset;
+        tile.upcoming = {upcoming == nullptr ? nullptr : upcoming + offset, tile.strip_stride, 1};
         tile.sums = &sums[0][panel * kPanelWidth];
         Multiply(tile);
       }

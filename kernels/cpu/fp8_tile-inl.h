@@ -125,8 +125,9 @@ HWY_INLINE void MultiplyColumns(const TileOf<Bf16, Group>& tile, const TileInput
   const size_t strip_stride = tile.strip_stride;
   const size_t first_strip = first_column / kStripWidth;
   const int column = first_column % kStripWidth;
-  const size_t fetch_stride = tile.FetchStep(2 * sizeof(Group) / kGroupInputs);
-  const char* fetch = tile.FetchStart(first_strip);
+  const Upcoming upcoming = tile.Fetched();
+  const size_t fetch_stride = upcoming.Step(2 * sizeof(Group) / kGroupInputs);
+  const char* fetch = upcoming.Strip(first_strip);
 
   for (size_t first = 0; first < inputs; first += kGroupInputs) {
     const Group* const group = tile.Strip(first_strip) + first / kGroupInputs;

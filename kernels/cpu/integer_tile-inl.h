@@ -155,12 +155,10 @@ HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Input>, Group>& tile, int 
   const size_t first_strip = first_column / kStripWidth;
   const auto column_of = [&](int v) { return ColumnInStrip<kVectors>(first_column, v); };
   // A pass fetches as many strips at a time as it reads, but takes turns among all four.
-  const size_t fetch_stride = tile.FetchStep(sizeof(Group) / kPairs);
-  const size_t fetch_apart = tile.upcoming != nullptr && tile.upcoming_stride > 0
-                                 ? tile.upcoming_stride
-                                 : tile.strip_stride;
+  const Upcoming upcoming = tile.Fetched();
+  const size_t fetch_stride = upcoming.Step(sizeof(Group) / kPairs);
   const char* fetch =
-      tile.FetchStart(0) + first_strip * groups * kPairs / kPanelStrips * fetch_stride;
+      upcoming.Strip(0) + first_strip * groups * kPairs / kPanelStrips * fetch_stride;
 
   for (size_t index = 0; index < groups; ++index) {
     const auto group_of = [&](int v) -> const Group& {
@@ -183,7 +181,8 @@ HWY_INLINE void MultiplyColumns(const TileOf<InputsOf<Input>, Group>& tile, int 
         const int strip = quad / 2 * kStrips % kPanelStrips;
         const int odd = quad % 2;
         if (odd == 0 || std::is_same_v<Group, Int8Group>) {
-          FetchLines<kVectors>(fetch + strip * fetch_apart + odd * 64, fetch_apart);
+          FetchLines<kVectors>(fetch + strip * upcoming.strip_stride + odd * 64,
+                               upcoming.strip_stride);
         }
         if (odd != 0 && strip + kStrips == kPanelStrips) fetch += fetch_stride;
       });
@@ -248,13 +247,15 @@ TileOf<Input, Int8Group> Widened(const TileOf<Input, Int4Group>& slab) {
       Widen(slab.Strip(strip)[index], strips->groups[strip * groups + index]);
     }
   }
+  // The next slab is still in nibbles, so there is less of it to fetch.
+  Upcoming upcoming = slab.upcoming;
+  upcoming.sharers = static_cast<int>(upcoming.sharers * sizeof(Int8Group) / sizeof(Int4Group));
   return {.panel = strips->groups,
           .strip_stride = groups * sizeof(Int8Group),
           .inputs = slab.inputs,
           .sums_stride = slab.sums_stride,
           .accumulate = slab.accumulate,
-          .sharers = static_cast<int>(slab.sharers * sizeof(Int8Group) / sizeof(Int4Group)),
-          .upcoming_stride = slab.strip_stride};
+          .upcoming = upcoming};
 }
 
 }  // namespace shoal::cpu::HWY_NAMESPACE

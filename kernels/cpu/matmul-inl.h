@@ -106,65 +106,93 @@ inline void AddBias(const float* bias, const MatrixShape& shape, int rows, int o
 // Takes the sums of some rows of a panel: (first row, rows, first output, outputs, sums).
 using Emit = absl::FunctionRef<void(int, int, int, int, const float*)>;
 
-// One task is one panel of one block.
+// One panel of one block, which is a task for one thread.
+template <typename Input>
+class PanelProduct {
+ public:
+  PanelProduct(const Block& block, const MatrixShape& shape, int panel, const Inputs<Input>& in,
+               Emit emit)
+      : block_(block),
+        shape_(shape),
+        first_output_(panel * OutputsPerPanel(shape)),
+        in_(in),
+        emit_(emit) {}
+
+  // `next` is the panel that this thread will take after it, if that is known.
+  template <typename Weights>
+  HWY_INLINE void Run(const std::byte* panel, const std::byte* next) {
+    constexpr bool kLeads = VectorsFor(1) * kLanes == kPanelWidth;
+    const size_t strip_stride = StripStride(shape_);
+    for (int k = 0; k < shape_.inputs; k += kSlabInputs) {
+      const std::byte* const start = panel + StripBytes(shape_.format, k);
+      const int inputs = std::min(kSlabInputs, shape_.inputs - k);
+      const std::byte* const upcoming = kLeads && block_.rows == 1 ? start + kLoneRowLead
+                                        : k + inputs < shape_.inputs
+                                            ? start + StripBytes(shape_.format, inputs)
+                                            : next;
+      const TileOf<Input, Weights> slab{.panel = reinterpret_cast<const Weights*>(start),
+                                        .strip_stride = strip_stride,
+                                        .inputs = inputs,
+                                        .sums_stride = kPanelWidth,
+                                        .accumulate = k > 0,
+                                        .upcoming = {upcoming, strip_stride, tiles_}};
+      if constexpr (kWidens<Weights>) {
+        if (tiles_ >= kFewestTilesToWiden) {
+          AddSlab(Widened(slab), k);
+          continue;
+        }
+      }
+      AddSlab(slab, k);
+    }
+  }
+
+ private:
+  // Takes the block's rows through the inputs from `k` on, a tile at a time.
+  template <typename Weights>
+  HWY_INLINE void AddSlab(TileOf<Input, Weights> tile, int k) {
+    constexpr int kInputsInEach = std::is_same_v<Input, Bf16> ? 1 : kGroupInputs;
+    const char* const upcoming = tile.upcoming.Strip(0);
+    const auto strip_bytes = static_cast<int>(StripBytes(shape_.format, tile.inputs));
+    for (int t = 0; t < tiles_; ++t) {
+      const int first = PartStart(block_.rows, tiles_, t);
+      tile.row_count = PartStart(block_.rows, tiles_, t + 1) - first;
+      for (int r = 0; r < tile.row_count; ++r) {
+        tile.rows[r] = in_[block_.first + first + r] + k / kInputsInEach;
+      }
+      // Sums that need not wait for more inputs reuse the same few cache lines.
+      tile.sums = sums_[shape_.inputs > kSlabInputs ? first : 0];
+      if (upcoming != nullptr) tile.upcoming.start = upcoming + strip_bytes * t / tiles_;
+      Multiply(tile);
+      if (k + tile.inputs == shape_.inputs) Finish(first, tile.row_count, tile.sums);
+    }
+  }
+
+  HWY_INLINE void Finish(int first_row, int rows, float* sums) const {
+    const int outputs = std::min(OutputsPerPanel(shape_), shape_.outputs - first_output_);
+    if (block_.bias != nullptr) AddBias(block_.bias + first_output_, shape_, rows, outputs, sums);
+    emit_(block_.first + first_row, rows, first_output_, outputs, sums);
+  }
+
+  const Block block_;
+  const MatrixShape shape_;
+  const int first_output_;
+  const int tiles_ = CeilDiv(block_.rows, kTileRows);
+  const Inputs<Input>& in_;
+  const Emit emit_;
+  HWY_ALIGN float sums_[kBlockRows][kPanelWidth];
+};
+
 template <typename Weights, typename Input>
 void MultiplyPanels(const std::vector<Block>& blocks, const MatrixShape& shape, ThreadPool& pool,
                     const Inputs<Input>& in, Emit emit) {
-  constexpr int kInputsInEach = std::is_same_v<Input, Bf16> ? 1 : kGroupInputs;
-  constexpr bool kLeads = VectorsFor(1) * kLanes == kPanelWidth;
   const int panels = PanelCount(shape);
-  const size_t strip_stride = StripStride(shape);
   const size_t panel_step = StripBytes(shape.format, shape.inputs);
   const auto panel_of = [&](int task) {
     return blocks[task / panels].weights + task % panels * panel_step;
   };
   pool.Run(static_cast<int>(blocks.size()) * panels, [&](int task, int next) HWY_ATTR {
-    const Block& block = blocks[task / panels];
-    const int tiles = CeilDiv(block.rows, kTileRows);
-    const int first_output = task % panels * OutputsPerPanel(shape);
-    const int outputs = std::min(OutputsPerPanel(shape), shape.outputs - first_output);
-    HWY_ALIGN float sums[kBlockRows][kPanelWidth];
-
-    for (int k = 0; k < shape.inputs; k += kSlabInputs) {
-      const std::byte* const start = panel_of(task) + StripBytes(shape.format, k);
-      const TileOf<Input, Weights> slab{.panel = reinterpret_cast<const Weights*>(start),
-                                        .strip_stride = strip_stride,
-                                        .inputs = std::min(kSlabInputs, shape.inputs - k),
-                                        .sums_stride = kPanelWidth,
-                                        .accumulate = k > 0,
-                                        .sharers = tiles};
-      const bool last = k + slab.inputs == shape.inputs;
-      const auto strip_bytes = static_cast<int>(StripBytes(shape.format, slab.inputs));
-      const std::byte* upcoming = kLeads && block.rows == 1 ? start + kLoneRowLead
-                                  : !last                   ? start + strip_bytes
-                                  : next >= 0               ? panel_of(next)
-                                                            : nullptr;
-      const auto multiply = [&](auto tile) HWY_ATTR {
-        for (int t = 0; t < tiles; ++t) {
-          const int first = PartStart(block.rows, tiles, t);
-          tile.row_count = PartStart(block.rows, tiles, t + 1) - first;
-          for (int r = 0; r < tile.row_count; ++r) {
-            tile.rows[r] = in[block.first + first + r] + k / kInputsInEach;
-          }
-          // Sums that need not wait for more inputs reuse the same few cache lines.
-          tile.sums = sums[shape.inputs > kSlabInputs ? first : 0];
-          tile.upcoming = upcoming != nullptr ? upcoming + strip_bytes * t / tiles : nullptr;
-          Multiply(tile);
-          if (!last) continue;
-          if (block.bias != nullptr) {
-            AddBias(block.bias + first_output, shape, tile.row_count, outputs, tile.sums);
-          }
-          emit(block.first + first, tile.row_count, first_output, outputs, tile.sums);
-        }
-      };
-      if constexpr (kWidens<Weights>) {
-        if (tiles >= kFewestTilesToWiden) {
-          multiply(Widened(slab));
-          continue;
-        }
-      }
-      multiply(slab);
-    }
+    PanelProduct(blocks[task / panels], shape, task % panels, in, emit)
+        .template Run<Weights>(panel_of(task), next >= 0 ? panel_of(next) : nullptr);
   });
 }
 

@@ -187,12 +187,13 @@ HWY_NOINLINE void MultiplyRows(const NibbleTile<kFormat>& tile) {
   const NibbleTile<kFormat> own = tile;  // No store can change a copy.
   if (!own.accumulate) std::fill_n(own.sums, kRows * kPanelWidth, 0);
   const size_t parts = own.inputs / Group::kPartInputs;
-  const size_t fetch_stride = own.FetchStep(sizeof(Group) / Group::kParts);
+  const Upcoming upcoming = own.Fetched();
+  const size_t fetch_stride = upcoming.Step(sizeof(Group) / Group::kParts);
   for (size_t index = 0; index < GroupCount(own.inputs); ++index) {
     const size_t first = index * Group::kParts;
     const size_t present = std::min<size_t>(parts - first, Group::kParts);
     for (size_t column = 0; column < kPanelWidth; column += kVectors * kLanes) {
-      const char* const fetch = own.FetchStart(column / kStripWidth) + first * fetch_stride;
+      const char* const fetch = upcoming.Strip(column / kStripWidth) + first * fetch_stride;
 #pragma GCC unroll 1
       for (size_t part = 0; part < present; ++part) {
         AddPart<kRows, kVectors>(own, index, part, column, fetch + part * fetch_stride);
@@ -210,7 +211,7 @@ HWY_NOINLINE void MultiplyRows(const NibbleTile<kFormat>& tile) {
   NibbleTile<kFormat> rest = tile;
   std::copy_n(tile.rows + kFirst, kRows - kFirst, rest.rows);
   rest.sums += kFirst * kPanelWidth;
-  rest.upcoming = nullptr;
+  rest.upcoming = {};
   MultiplyRows<kRows - kFirst>(rest);
 }
 

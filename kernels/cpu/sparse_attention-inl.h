@@ -31,8 +31,7 @@ inline void ScoreSummaries(const ChooseSummaries& op, const Chunk& chunk, int ro
             .strip_stride = StripBytes(WeightFormat::kBf16, size),
             .inputs = size,
             .sums = sums[0],
-            .sums_stride = kPanelWidth,
-            .sharers = 1};
+            .sums_stride = kPanelWidth};
   for (int first = 0; first < std::ssize(scores); first += kTileRows) {
     tile.row_count = std::min(static_cast<int>(scores.size()) - first, kTileRows);
     for (int r = 0; r < tile.row_count; ++r)

@@ -18,6 +18,21 @@ namespace shoal::cpu::HWY_NAMESPACE {
 
 inline constexpr int kTileRows = 6;
 
+// What a tile fetches from memory while its arithmetic runs: a share of each strip of a slab. The
+// tiles that reuse one slab thereby fetch the next between them.
+struct Upcoming {
+  const void* start = nullptr;
+  // Only a widened tile's differs from this. Other loops use their own, which saves registers.
+  size_t strip_stride = 0;
+  int sharers = 0;  // With none, fetching stays at the start.
+
+  const char* Strip(size_t index) const {
+    return static_cast<const char*>(start) + index * strip_stride;
+  }
+  // How far fetching moves while the tile reads `bytes` of a strip.
+  size_t Step(size_t bytes) const { return sharers > 0 ? CeilDiv<size_t>(bytes, sharers) : 0; }
+};
+
 // sums[r][0..64) = or += rows[r][0..inputs) times the slab at `panel`.
 template <typename Inputs, typename Weights>
 struct TileOf {
@@ -29,24 +44,15 @@ struct TileOf {
   float* sums;
   int sums_stride;
   bool accumulate;
-  // Memory is fetched while the arithmetic runs: 1 / `sharers` of each strip of a slab like this
-  // one, from `upcoming` on, if that is set. The tiles that reuse a slab thereby fetch the next
-  // between them.
-  const void* upcoming;
-  int sharers;
-  size_t upcoming_stride;  // Set only for a widened slab, whose next is still laid out as stored.
+  Upcoming upcoming;
 
   const Weights* Strip(size_t index) const {
     return reinterpret_cast<const Weights*>(reinterpret_cast<const std::byte*>(panel) +
                                             index * strip_stride);
   }
   // With nothing upcoming, a tile keeps fetching what it already has.
-  const char* FetchStart(size_t strip) const {
-    return static_cast<const char*>(upcoming != nullptr ? upcoming : panel) + strip * strip_stride;
-  }
-  // How far this tile's fetching moves while it reads `bytes` of a strip.
-  size_t FetchStep(size_t bytes) const {
-    return upcoming != nullptr ? CeilDiv<size_t>(bytes, sharers) : 0;
+  Upcoming Fetched() const {
+    return upcoming.start != nullptr ? upcoming : Upcoming{panel, strip_stride};
   }
 };
 using Tile = TileOf<Bf16, Bf16>;
@@ -148,10 +154,11 @@ HWY_INLINE void MultiplyColumns(const Tile& tile, const TileInput* const* rows, 
   // A pass fetches the strips that it reads. But a few rows wait for memory, and get it faster by
   // fetching a share of all four in every pass.
   constexpr int kShares = kRows > 1 && kRows <= 4 ? kPanelWidth / (kVectors * kLanes) : 1;
-  const size_t fetch_stride = tile.FetchStep(kStripWidth * sizeof(uint32_t) / kShares);
-  const char* fetch = kShares > 1 ? tile.FetchStart(0) + first_column / (kVectors * kLanes) *
-                                                             fetch_stride * inputs / 2
-                                  : tile.FetchStart(first_column / kStripWidth);
+  const Upcoming upcoming = tile.Fetched();
+  const size_t fetch_stride = upcoming.Step(kStripWidth * sizeof(uint32_t) / kShares);
+  const char* fetch = kShares > 1 ? upcoming.Strip(0) + first_column / (kVectors * kLanes) *
+                                                            fetch_stride * inputs / 2
+                                  : upcoming.Strip(first_column / kStripWidth);
   for (size_t k = 0; k < inputs; k += 2, weights += kStripWidth, fetch += fetch_stride) {
     FetchLines<kVectors * kShares>(fetch, strip_pairs * sizeof(uint32_t));
     const auto pairs = [&](int v)
