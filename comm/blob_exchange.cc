@@ -139,8 +139,11 @@ bool BlobExchange::Answer(Peer& peer, bool only_urgent) {
   if (!found) peer.reply.clear();
   label->kind = found ? Label::Kind::kReply : Label::Kind::kRefusal;
   label->checksum = Checksum(peer.reply);
-  staging&& found ? peer.link->SendStaged(BytesOf(*label), out.size())
-                  : peer.link->Send(BytesOf(*label), peer.reply);
+  if (staging && found) {
+    peer.link->SendStaged(BytesOf(*label), out.size());
+  } else {
+    peer.link->Send(BytesOf(*label), peer.reply);
+  }
   return true;
 }
 

@@ -42,7 +42,7 @@ struct BlobCopy {
 // Copies weights and KV pages between workers, in checksummed pieces and on links that no step
 // uses. The receiver asks for each piece, and either end can slow it. Used by one thread.
 //
-// On a link with staging, the sender puts the piece there, and the receiver copies it into place.
+// On a link with staging, the piece goes through that, and the receiver copies it into place.
 // The host never sees it, so it has no checksum.
 class BlobExchange {
  public:

@@ -71,14 +71,16 @@ class Link {
   virtual void Send(Bytes label, Bytes payload) = 0;
   virtual bool sending() const = 0;
 
-  // Gives it buffers, which must outlive it. Both ends must have them before either sends from one.
+  // Gives it buffers to copy between, which must outlive it, before its first Poll().
   virtual absl::Status Stage(const Staging& /*buffers*/, MemoryKind /*kind*/) {
     return absl::UnimplementedError("this link takes no buffers");
   }
-  // Those in device memory, once it is connected. Both ends have them or neither has.
+  // Buffers in device memory that it offers its user, once it is connected. Both ends have them or
+  // neither has.
   virtual std::optional<Staging> staging() const { return std::nullopt; }
   // Sends an empty message, which arrives once the first `bytes` of `theirs` are in the other end's
-  // `own`. The link must not be sending(). One that a later one overtakes may be lost.
+  // `own`. The link must not be sending(). One that a later one overtakes may be lost. This
+  // default suits a link whose `theirs` is the other end's memory.
   virtual void SendStaged(Bytes label, size_t /*bytes*/) { Send(label, {}); }
 
   // Moves data both ways, and returns whether there was any to move.

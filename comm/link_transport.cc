@@ -177,10 +177,10 @@ absl::Status LinkTransport::CompleteExchange() {
 
 bool LinkTransport::Poll(const Member& peer) {
   auto& [link, inbound] = *peer.connection;
-  return link != nullptr && link->Poll([&](const Fragment& fragment) {
-    inbound.Add(fragment);
-    progress_.fetch_add(1, std::memory_order_relaxed);
-  });
+  const bool moved =
+      link != nullptr && link->Poll([&](const Fragment& fragment) { inbound.Add(fragment); });
+  if (moved) progress_.fetch_add(1, std::memory_order_relaxed);
+  return moved;
 }
 
 void LinkTransport::WaitUntil(absl::FunctionRef<bool()> done) {

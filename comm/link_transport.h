@@ -19,7 +19,7 @@ namespace shoal {
 
 // What a transport is doing, for finding out who holds up a step.
 struct WaitReport {
-  uint64_t progress = 0;   // Rises with every fragment and every exchange.
+  uint64_t progress = 0;   // Rises whenever a link moves data, and with every exchange.
   uint64_t exchanges = 0;  // Completed in this epoch.
   std::optional<PeerId> awaited;
 };

@@ -81,7 +81,9 @@ absl::StatusOr<MailboxLink::Slot> MailboxLink::AllocateForRelay() const {
   ABSL_ASSIGN_OR_RETURN(const cuda::Gpu::Memory on_host,
                         gpu_.AllocateOnHost(gpudirect_ ? sizeof(cuda::Mailbox) : slot_bytes()));
   if (!gpudirect_) return SlotIn(on_host);
-  ABSL_ASSIGN_OR_RETURN(const cuda::Gpu::Shareable on_gpu, gpu_.AllocateShareable(message_bytes_));
+  ABSL_ASSIGN_OR_RETURN(const cuda::Gpu::Shareable on_gpu, gpu_.AllocateShareable(message_bytes_),
+                        _ << "--gpudirect keeps two buffers of " << (message_bytes_ >> 20)
+                          << " MiB for each peer, so lower --gpu-memory-utilization");
   return Slot{on_host, on_gpu.memory};
 }
 

@@ -10,7 +10,7 @@
 namespace shoal {
 
 // What UCX must be set to send in one piece. Each fragment fits one, so that it never allocates to
-// put a message together. Over TCP each costs a system call.
+// put a fragment together. Over TCP each costs a system call.
 inline constexpr size_t kSharedSegmentBytes = 16640;
 inline constexpr size_t kTcpSegmentBytes = 262400;
 

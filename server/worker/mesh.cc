@@ -112,8 +112,10 @@ absl::Status Mesh::Dial(PeerId peer, const LinkAddresses& addresses) {
   ABSL_RETURN_IF_ERROR(meeting.tokens->Connect(addresses.tokens));
   ABSL_RETURN_IF_ERROR(meeting.blobs->Connect(addresses.blobs));
   exchange_.AddLink(peer, std::move(meeting.blobs));
-  // A first message completes the connection, which no step should have to wait for.
-  meeting.tokens->Send({}, {});
+  // A first message completes the connection, which no step should have to wait for. It also shows
+  // that the network can reach the device's memory, while a failure can still be given up.
+  meeting.tokens->staging() ? meeting.tokens->SendStaged({}, /*bytes=*/1)
+                            : meeting.tokens->Send({}, {});
   return absl::OkStatus();
 }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -38,14 +39,25 @@ class Wire {
   // `side` is 0 or 1.
   std::unique_ptr<Link> End(int side) { return std::make_unique<MemoryLink>(*this, side); }
 
-  // From now on its ends have staging.
-  void AddStaging(size_t bytes) {
-    for (Side& side : sides_) side.staging.resize(bytes);
+  // From now on its ends have staging: in each other's memory, or else with a stand-in for that.
+  void AddStaging(size_t bytes, bool shared) {
+    for (Side& side : sides_) side.memory.resize(2 * bytes);
+    for (const int side : {0, 1}) {
+      const auto half = [&](int of, int which) {
+        return absl::MakeSpan(sides_[of].memory).subspan(which * bytes, bytes);
+      };
+      sides_[side].buffers = {half(side, 0), shared ? half(1 - side, 0) : half(side, 1)};
+    }
+    shared_ = shared;
   }
+
+  // While it is set, a staged message stays on its way.
+  std::atomic<bool> holds_staged = false;
 
   // Puts on the wire what an end is sending. Only the thread that uses that end may call it.
   void Flush(int side) {
-    if (const auto staged = std::exchange(sides_[side].unsent_staged, {})) {
+    if (sides_[side].unsent_staged && !holds_staged) {
+      const auto staged = std::exchange(sides_[side].unsent_staged, {});
       const auto& [label, data] = *staged;
       Deliver(1 - side, {label, 0, 0, {data.begin(), data.end()}, ++sides_[side].staged_sent});
     }
@@ -75,8 +87,8 @@ class Wire {
     const int descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     std::vector<std::pair<std::vector<std::byte>, Bytes>> unsent;  // Labels and payloads.
     std::vector<Packet> arrived;
-    std::vector<std::byte> staging;
-    Staging buffers;  // From Stage().
+    std::vector<std::byte> memory;  // For AddStaging().
+    Staging buffers;
     std::optional<std::pair<std::vector<std::byte>, Bytes>> unsent_staged;
     uint64_t staged_sent = 0;
     uint64_t staged_received = 0;
@@ -92,9 +104,7 @@ class Wire {
     absl::Status Connect(std::string_view /*address*/) override { return absl::OkStatus(); }
     std::string medium() const override { return "memory"; }
     std::optional<Staging> staging() const override {
-      if (own().staging.empty()) return std::nullopt;
-      return Staging{absl::MakeSpan(own().staging),
-                     absl::MakeSpan(wire_.sides_[1 - side_].staging)};
+      return own().memory.empty() ? std::nullopt : std::optional(own().buffers);
     }
 
     void Send(Bytes label, Bytes payload) override {
@@ -108,7 +118,7 @@ class Wire {
     }
     void SendStaged(Bytes label, size_t bytes) override {
       CHECK(!sending());
-      if (staging()) return Send(label, {});
+      if (wire_.shared_) return Send(label, {});
       own().unsent_staged = {{label.begin(), label.end()}, own().buffers.theirs.first(bytes)};
     }
 
@@ -164,6 +174,7 @@ class Wire {
   }
 
   const size_t fragment_bytes_;
+  bool shared_ = false;
   std::mutex mutex_;  // Guards the rest, except what is unsent.
   Dice dice_;
   std::function<bool(Packet&)> tamper_;

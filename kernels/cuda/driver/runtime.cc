@@ -2,6 +2,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <utility>
@@ -15,6 +16,10 @@
 
 namespace shoal::cuda {
 namespace {
+
+// Streams that share one of the GPU's queues wait for each other, and so for a kernel that waits
+// for a peer. There are 8 unless this asks for more, before CUDA starts.
+[[gnu::constructor]] void AskForMoreQueues() { setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0); }
 
 absl::Status Failure(bool out_of_memory, std::string_view doing, std::string_view why) {
   return {out_of_memory ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,

@@ -106,8 +106,13 @@ TEST_F(BlobExchangeTest, UrgentJobsGoFirstInTheirOwnOrderAndAreNotHeldBack) {
   EXPECT_OK(ResultOf(slow));
 }
 
-TEST_F(BlobExchangeTest, WithStagingNoDataGoesOverTheLink) {
-  wires[0].AddStaging(100'000);
+// The parameter says whether the ends write into each other's memory.
+class StagedBlobsTest : public BlobExchangeTest, public testing::WithParamInterface<bool> {};
+
+INSTANTIATE_TEST_SUITE_P(Shared, StagedBlobsTest, testing::Bool());
+
+TEST_P(StagedBlobsTest, NoDataGoesInFragments) {
+  wires[0].AddStaging(100'000, GetParam());
   wires[0].Tamper([](Packet& packet) { return packet.total == 0; });
   const JobId out = Start({From(0)}, /*urgent=*/false, /*worker=*/1);
   EXPECT_OK(ResultOf(Start({From(1)})));
@@ -116,8 +121,22 @@ TEST_F(BlobExchangeTest, WithStagingNoDataGoesOverTheLink) {
   EXPECT_THAT(ResultOf(Start({From(1, kLarge - 5, 6)})), FailsWith("worker 1 no longer has"));
 }
 
-TEST_F(BlobExchangeTest, ARequestThatWasOvertakenLeavesTheStagingAlone) {
-  wires[0].AddStaging(1000);
+TEST_P(StagedBlobsTest, APieceThatWasGivenUpOnItsWayIsNotTakenForTheNext) {
+  wires[0].AddStaging(1000, GetParam());
+  wires[0].holds_staged = true;
+  const JobId given_up = Start({From(1, 0, 1000)});
+  Poll();
+  Poll();
+  workers[0].exchange.Cancel(given_up);
+  const JobId job = Start({From(1, 1000, 1000)});
+  for (int poll = 0; poll < 10; ++poll) Poll();
+  wires[0].holds_staged = false;
+  EXPECT_OK(ResultOf(job));
+  EXPECT_TRUE(Copied(1, 1000, 1000));
+}
+
+TEST_P(StagedBlobsTest, ARequestThatWasOvertakenLeavesTheStagingAlone) {
+  wires[0].AddStaging(1000, GetParam());
   std::vector<Packet> requests;
   wires[0].Tamper([&](Packet& packet) {
     requests.push_back(packet);
