@@ -59,6 +59,9 @@ class UcxLinkFactory final : public LinkFactory {
     prefer("MM_RX_BUFS_GROW", "144");
     prefer("TCP_TX_SEG_SIZE", kTcpSegmentBytes);
     prefer("TCP_RX_SEG_SIZE", kTcpSegmentBytes);
+    // A link has one socket, so it has no use for eight such buffers.
+    prefer("TCP_TX_BUFS_GROW", "1");
+    prefer("TCP_RX_BUFS_GROW", "1");
     // Its probes would wake an idle group, and a link need not notice that its peer has gone.
     prefer("KEEPALIVE_INTERVAL", "inf");
     // Settings for a medium that is not in use are no mistake.
