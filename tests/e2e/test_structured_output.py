@@ -194,12 +194,12 @@ def test_a_schema_that_cannot_be_enforced_is_refused(server, schema, named):
 
 
 def check_required_calls(server):
+    # Ending must be no likelier than the line break that leads to another call. A model that spells
+    # out <think> by chance must not go on until the context is full.
+    bias = {"<|end|>": TERSE["\n"], "</think>": 100}
     counts = set()
     for seed in range(8):
-        # Ending must be no likelier than the line break that leads to another call.
-        choice = chat(
-            server, {"<|end|>": TERSE["\n"]}, tools=TOOLS, tool_choice="required", seed=seed
-        )
+        choice = chat(server, bias, tools=TOOLS, tool_choice="required", seed=seed)
         assert (choice.message.content, choice.finish_reason) == (None, "tool_calls")
         counts.add(len(calls_of(choice)))
         for name, arguments in calls_of(choice):
